@@ -10,7 +10,9 @@ from hwprof.cli import output, running
 SETTINGS = output.TAKES_COMMAND
 
 
+@output.options()
 def command(
+    destination: output.Output,
     words: running.CommandArgument = None,
     pairs: Annotated[
         bool, typer.Option("--pairs", help="Count each pair of opcodes in a row.")
@@ -52,11 +54,6 @@ def command(
     ] = 200,
     table: running.TableOption = None,
     names: running.NamesOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Exactly how often does each opcode, pair or sequence run?
 
@@ -64,7 +61,6 @@ def command(
     """
     from hwprof.api.count import count
 
-    destination = output.Output(format, save, force, everything, html=html)
     result = count(
         words or [],
         pairs=pairs,
@@ -77,10 +73,10 @@ def command(
         skip=skip,
         limit=limit,
         max_megabytes=max_megabytes,
-        force=force,
+        force=destination.force,
         table=table,
         names=names,
-        stdout=running.program_stdout(format),
+        stdout=running.program_stdout(destination.format),
     )
     destination.show(result)
     running.exit_as_program(result)

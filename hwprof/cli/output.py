@@ -1,13 +1,15 @@
 """The options and steps that every command with a result shares."""
 
 import contextlib
+import functools
+import inspect
 import io
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -56,12 +58,12 @@ def warn(message: str) -> None:
 class Output:
     """Where a result goes. Make it before the work, so that a bad path fails first."""
 
-    format: Format = Format.TABLE
-    save: Path | None = None
-    force: bool = False
-    everything: bool = False
-    html: Path | None = None
-    folded: Path | None = None
+    format: FormatOption = Format.TABLE
+    save: SaveOption = None
+    force: ForceOption = False
+    everything: AllOption = False
+    html: HtmlOption = None
+    folded: FoldedOption = None
 
     def __post_init__(self) -> None:
         paths = [path for path in (self.save, self.html, self.folded) if path]
@@ -87,6 +89,24 @@ class Output:
                 exports.save_folded(result, self.folded, force=self.force)
         finally:
             write(result, self.format, sys.stdout, everything=self.everything)
+
+
+def options(*, folded: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the fields of `Output` as options. It gets them as its first argument."""
+    shared = dict(inspect.signature(Output).parameters)
+    if not folded:
+        del shared["folded"]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            command(Output(**{name: values.pop(name) for name in shared}), **values)
+
+        _, *own = inspect.signature(command).parameters.values()
+        vars(run)["__signature__"] = inspect.Signature([*own, *shared.values()])
+        return run
+
+    return decorate
 
 
 def _remember(result: Result) -> None:

@@ -10,7 +10,9 @@ from hwprof.errors import HwprofError
 SETTINGS = output.TAKES_COMMAND
 
 
+@output.options(folded=True)
 def command(
+    destination: output.Output,
     words: running.CommandArgument = None,
     demo: Annotated[
         bool, typer.Option("--demo", help="Profile this Python on a bundled workload.")
@@ -30,12 +32,6 @@ def command(
     names: running.NamesOption = None,
     branch_penalty: running.BranchPenaltyOption = None,
     icache_penalty: running.IcachePenaltyOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    folded: output.FoldedOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Which opcodes take the time, and is it branches or the instruction cache?
 
@@ -45,7 +41,6 @@ def command(
 
     if demo and (words or pid):
         raise HwprofError("--demo runs its own program.", "Leave out --demo or the command.")
-    destination = output.Output(format, save, force, everything, html=html, folded=folded)
     result = profile(
         DEMO if demo else words,
         pid=pid,
@@ -58,7 +53,7 @@ def command(
         names=names,
         branch_penalty=branch_penalty,
         icache_penalty=icache_penalty,
-        stdout=running.program_stdout(format),
+        stdout=running.program_stdout(destination.format),
     )
     destination.show(result)
     running.exit_as_program(result)

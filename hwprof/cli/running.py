@@ -49,6 +49,13 @@ TraceOption = Annotated[
         show_default=False,
     ),
 ]
+InputOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Give every run this file as its stdin.")
+]
+SavedTraceOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Read what `hwprof count --trace` saved, in place of a run."),
+]
 BranchPenaltyOption = Annotated[
     float | None, typer.Option(metavar="CYCLES", help="The cost of a misprediction.")
 ]
