@@ -5,7 +5,6 @@ import shlex
 
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
-from hwprof.lab.compiler import find_compiler
 from hwprof.lab.dispatch import experiment
 from hwprof.lab.dispatch.pattern_file import read_pattern
 from hwprof.lab.dispatch.patterns import PAPER_TYPES, own_patterns, paper_patterns
@@ -14,6 +13,7 @@ from hwprof.model.cpu_choice import Choices, choose_cpus, listed
 from hwprof.model.cpus import host_cpu
 from hwprof.record.machine import this_machine
 from hwprof.result import Result
+from hwprof.toolchain import find_compiler
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 1000
 

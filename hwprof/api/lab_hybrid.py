@@ -7,11 +7,11 @@ from pathlib import Path
 
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
-from hwprof.lab.compiler import find_compiler
 from hwprof.lab.hybrid import definition
 from hwprof.lab.hybrid.experiment import Progress, compare_modes
 from hwprof.lab.hybrid.native import Workshop
 from hwprof.result import Result
+from hwprof.toolchain import find_compiler
 
 
 def lab_hybrid(

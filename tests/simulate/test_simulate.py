@@ -7,6 +7,7 @@ import pytest
 import hwprof
 from hwprof.model.cpus import host_cpu
 from hwprof.render.formats import write
+from tests.cachegrind import BRANCHES, cachegrind
 from tests.support import FIXTURES, ROOT, assert_clear_error, hwprof_json, need, run_hwprof
 from tests.vms import build_vm
 
@@ -97,16 +98,12 @@ def test_every_format_shows_every_cpu(lua, format):
 
 
 def test_the_manuals_cachegrind_agrees_with_cachegrind(tmp_path):
-    cpus, counts = tmp_path / "cpus.toml", tmp_path / "counts"
+    cpus = tmp_path / "cpus.toml"
     cpus.write_text(
         re.search(r"```toml\n(.*?)```", (ROOT / "docs/simulate.md").read_text(), re.S)[1]
     )
     program = [need("lua5.4"), FIXTURES / "workloads/lua/mandelbrot.lua"]
-    options = "--branch-sim=yes", "--cache-sim=yes", "--I1=1024,2,64"
-    tool = [need("valgrind"), "--tool=cachegrind", f"--cachegrind-out-file={counts}", *options]
-    subprocess.run([*tool, *program, "200"], check=True, capture_output=True)
-    names, values = re.findall(r"^(?:events|summary): (.*)", counts.read_text(), re.M)
-    theirs = dict(zip(names.split(), map(int, values.split()), strict=True))
+    theirs = cachegrind([*program, 200], *BRANCHES, "--cache-sim=yes", "--I1=1024,2,64")
     result = hwprof_json("simulate", "--cpu", cpus, "--icache", "1K,2,64", "--", *program, 800)
     ours = by_cpu(result["cpus"])["cachegrind"]
     assert ours["indirect_per_1k"] == pytest.approx(1000 * theirs["Bim"] / theirs["Ir"], rel=0.05)

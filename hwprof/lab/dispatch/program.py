@@ -10,9 +10,9 @@ import numpy as np
 from hwprof import data
 from hwprof.analysis.weights import Floats
 from hwprof.errors import HwprofError
-from hwprof.lab.compiler import compile_c
 from hwprof.lab.dispatch.patterns import WARM_UP, Pattern
 from hwprof.lab.dispatch.structures import header
+from hwprof.toolchain import compile_c
 
 # Each run gets new addresses, and so finds the predictor without any memory of the last.
 _FLAGS = ("-O2", "-fPIE", "-pie", "-fno-stack-protector")

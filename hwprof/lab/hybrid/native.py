@@ -10,11 +10,11 @@ from typing import Any
 
 from hwprof.errors import HwprofError
 from hwprof.lab.annotations import Program
-from hwprof.lab.compiler import compile_c
 from hwprof.lab.hybrid.definition import EXAMPLES, Definition
 from hwprof.lab.hybrid.emit_traces import Source
 from hwprof.lab.hybrid.strategies import Anchor, Compiler
 from hwprof.lab.hybrid.tracer import Place, Point
+from hwprof.toolchain import compile_c
 
 # Loops of a few instructions would otherwise be fast or slow by where they happen to land.
 FLAGS = ("-O2", "-fwrapv", "-falign-loops=64", "-falign-functions=64", "-pthread")
