@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import cache
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,7 +20,9 @@ def _progress() -> Iterator[Callable[[float, str], None]]:
         yield lambda done, text: bar()(done, text)
 
 
+@output.options()
 def command(
+    destination: output.Output,
     words: running.CommandArgument = None,
     code: Annotated[
         bool, typer.Option("--code", help="List the hottest loops' IR and machine code.")
@@ -40,15 +41,8 @@ def command(
         float | None,
         typer.Option(metavar="SECONDS", help="The time for each setting's reruns. By default, 10."),
     ] = None,
-    input: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Give every run this file as its stdin.")
-    ] = None,
+    input: running.InputOption = None,
     trace: running.TraceOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Which compiled loop of PyPy or LuaJIT is slow, and why?
 
@@ -56,7 +50,6 @@ def command(
     """
     from hwprof.api.jit import jit
 
-    destination = output.Output(format, save, force, everything, html=html)
     with _progress() as progress:
         result = jit(
             words or [],
@@ -67,7 +60,7 @@ def command(
             budget=budget,
             input=input,
             trace=trace,
-            stdout=running.program_stdout(format),
+            stdout=running.program_stdout(destination.format),
             progress=progress,
         )
     destination.show(result)

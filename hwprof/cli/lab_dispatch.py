@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
-from hwprof.cli import output
+from hwprof.cli import lab_options, output
 
 
+@output.options()
 def command(
+    destination: output.Output,
     pattern: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Your own sequence of types, as numbers or names."),
@@ -21,15 +23,8 @@ def command(
             "By default, pentium3 and athlon.",
         ),
     ] = None,
-    cc: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="The C compiler. By default, $CC or cc.")
-    ] = None,
-    rounds: Annotated[int, typer.Option(metavar="N", help="Time each case this often.")] = 25,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
+    cc: lab_options.CompilerOption = None,
+    rounds: lab_options.RoundsOption = 25,
 ) -> None:
     """Virtual call, if-sequence, binary tree or switch: which is fastest, and why?
 
@@ -37,7 +32,6 @@ def command(
     """
     from hwprof.api.lab_dispatch import lab_dispatch
 
-    destination = output.Output(format, save, force, everything, html=html)
     with output.progress("Dispatch:") as update:
         result = lab_dispatch(pattern, cpu=cpu, cc=cc, rounds=rounds, progress=update)
     destination.show(result)

@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
-from hwprof.cli import output
+from hwprof.cli import lab_options, output
 from hwprof.errors import HwprofError
 from hwprof.files import write_atomically
 
 
+@output.options()
 def command(
+    destination: output.Output,
     program: Annotated[
         str | None,
         typer.Argument(help="A guest program, or an example: sum, fib, branchy or mixed."),
@@ -24,18 +26,11 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Write the bundled definition here, to change it."),
     ] = None,
-    rounds: Annotated[int, typer.Option(help="How often to time each mode.")] = 7,
-    cc: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="The C compiler. By default $CC or cc.")
-    ] = None,
+    rounds: lab_options.RoundsOption = 7,
+    cc: lab_options.CompilerOption = None,
     keep: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Leave the generated C in a new folder.")
     ] = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Should a JIT trace this program, compile its methods, or mix the two?
 
@@ -50,10 +45,9 @@ def command(
             "For example: hwprof lab hybrid mixed",
         )
     if copy_language:
-        write_atomically(copy_language, TOY.read_bytes(), force=force)
+        write_atomically(copy_language, TOY.read_bytes(), force=destination.force)
         output.warn(f"Change {copy_language}, then name it with --language.")
     if program:
-        destination = output.Output(format, save, force, everything, html=html)
         with output.progress("lab hybrid") as progress:
             result = lab_hybrid(
                 program,

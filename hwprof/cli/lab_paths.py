@@ -1,6 +1,5 @@
 """`hwprof lab paths`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,23 +13,17 @@ def _opcodes(what: str) -> object:
     return typer.Option(metavar="OPCODE,...", help=f"Opcodes that {what}.")
 
 
+@output.options()
 def command(
+    destination: output.Output,
     words: running.CommandArgument = None,
-    trace: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Read what `hwprof count --trace` saved instead."),
-    ] = None,
+    trace: running.SavedTraceOption = None,
     loops: Annotated[list[str] | None, _opcodes("close or head a loop")] = None,
     jumps: Annotated[list[str] | None, _opcodes("may jump either forward or back")] = None,
     calls: Annotated[list[str] | None, _opcodes("call a guest function")] = None,
     returns: Annotated[list[str] | None, _opcodes("return from one")] = None,
     table: running.TableOption = None,
     names: running.NamesOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Would a tracing JIT or a method JIT suit this run of a real VM?
 
@@ -40,7 +33,6 @@ def command(
     """
     from hwprof.api.lab_paths import lab_paths
 
-    destination = output.Output(format, save, force, everything, html=html)
     result = lab_paths(
         words,
         trace=trace,
@@ -50,7 +42,7 @@ def command(
         returns=returns or (),
         table=table,
         names=names,
-        stdout=running.program_stdout(format),
+        stdout=running.program_stdout(destination.format),
     )
     destination.show(result)
     running.exit_as_program(result)

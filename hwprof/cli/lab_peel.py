@@ -8,7 +8,9 @@ import typer
 from hwprof.cli import output
 
 
+@output.options()
 def command(
+    destination: output.Output,
     file: Annotated[Path, typer.Argument(help="A loop in the paper's notation, or a PyPy log.")],
     loop: Annotated[
         str | None,
@@ -16,11 +18,6 @@ def command(
             metavar="NUMBER|FUNCTION", help="The log's loop to list. By default, the longest."
         ),
     ] = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """What is left of a traced loop once an iteration is peeled off, and why?
 
@@ -28,5 +25,4 @@ def command(
     """
     from hwprof.api.lab_peel import lab_peel
 
-    destination = output.Output(format, save, force, everything, html=html)
     destination.show(lab_peel(file, loop=loop))

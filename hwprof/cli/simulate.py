@@ -1,6 +1,5 @@
 """`hwprof simulate`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,9 @@ from hwprof.cli import output, running
 SETTINGS = output.TAKES_COMMAND
 
 
+@output.options()
 def command(
+    destination: output.Output,
     words: running.CommandArgument = None,
     cpu: Annotated[
         list[str] | None,
@@ -32,23 +33,13 @@ def command(
     effort: Annotated[
         float, typer.Option(metavar="FACTOR", help="Simulate this many times as much of the run.")
     ] = 1,
-    trace: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", help="Run only the what-ifs, on a file from `hwprof count --trace`."
-        ),
-    ] = None,
+    trace: running.SavedTraceOption = None,
     marks: running.MarksOption = False,
     region: running.RegionOption = None,
     table: running.TableOption = None,
     names: running.NamesOption = None,
     branch_penalty: running.BranchPenaltyOption = None,
     icache_penalty: running.IcachePenaltyOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """How would this run fare on another predictor or cache?
 
@@ -56,7 +47,6 @@ def command(
     """
     from hwprof.api.simulate import simulate
 
-    destination = output.Output(format, save, force, everything, html=html)
     result = simulate(
         words,
         cpu=cpu,
@@ -70,7 +60,7 @@ def command(
         names=names,
         branch_penalty=branch_penalty,
         icache_penalty=icache_penalty,
-        stdout=running.program_stdout(format),
+        stdout=running.program_stdout(destination.format),
     )
     destination.show(result)
     if words:
