@@ -1,10 +1,17 @@
 """The `hwprof` program: the one place where errors become messages and exit statuses."""
 
 import gc
-import os
+import signal
 import sys
 
 from hwprof.errors import HwprofError
+
+
+def _exit_tidily_on(*numbers: int) -> None:
+    """Unwind, so that children are ended and unfinished files removed."""
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
 
 
 def main() -> None:
@@ -21,9 +28,8 @@ def main() -> None:
             shortcut(sys.argv[1:])
         from hwprof.cli.app import build_app
 
+        _exit_tidily_on(signal.SIGTERM, signal.SIGHUP)
         build_app(sys.argv[1:])(prog_name="hwprof")
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (HwprofError, OSError) as error:
         print(f"hwprof: {error}", file=sys.stderr)
         sys.exit(2)

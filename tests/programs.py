@@ -9,6 +9,7 @@ from tests.vms import compile_source
 
 TURNS = 1_000_000  # as in habits.c
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs x86-64")
+with_and_without_perf = pytest.mark.parametrize("denied", [(), ("perf",)], ids=["perf", "no-perf"])
 
 
 def program(name, flags="-O2"):

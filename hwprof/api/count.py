@@ -13,13 +13,12 @@ from hwprof.api.running import Command, analysed_run, check_positive, words_of
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath, check_writable
 from hwprof.record.live import Stream
-from hwprof.record.options import Options, TraceRequest
+from hwprof.record.options import LONGEST_SEQUENCE, MOST_FUNCTIONS, Options, TraceRequest
 from hwprof.result import Result
 
 if TYPE_CHECKING:
     from hwprof.analysis.run import Run
 
-LONGEST_SEQUENCE, MOST_FUNCTIONS = 8, 4
 _SAMPLES_A_SECOND = 250  # only to tell which loop is the busiest
 
 
@@ -79,8 +78,12 @@ def count(
         if prefer:
             run.interpreters.sort(key=lambda each: not prefer({o.name for o in each.loop.opcodes}))
         result = count_of(run, _several(only))
-        if trace:
-            _keep_trace(run, result, spool, trace, skip, force)
+        try:
+            if trace:
+                _keep_trace(run, result, spool, trace, skip, force)
+        except HwprofError as error:  # the counts are still good
+            result.facts["trace"], result.missing["trace"] = None, str(error)
+            result.notes.append(str(error))
     result.notes += [
         f"No file that the program loaded has a symbol for the function {name}."
         for name in options.functions
@@ -122,10 +125,8 @@ def _keep_trace(
     from hwprof.record.trace_file import save_trace
 
     loop = streamed_loop(run)
-    result.facts["trace"] = None
     if not (loop and run.interpreter) or run.dispatches is None:
-        result.notes.append(f"{path} was not written, since no opcode stream was recorded.")
-        return
+        raise HwprofError(f"{path} was not written, since no opcode stream was recorded.")
     header = {
         "command": run.recording.command,
         "interpreter": result.interpreter,

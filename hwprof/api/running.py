@@ -6,6 +6,7 @@ import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hwprof.errors import HwprofError
@@ -48,8 +49,8 @@ def analysed_run(
     icache_penalty: float | None = None,
 ) -> "Run":
     check_positive(branch_penalty=branch_penalty, icache_penalty=icache_penalty)
-    if names:
-        read_text(names)  # a wrong path must not cost a run
+    if names and not Path(names).is_fifo():  # a wrong path must not cost a run
+        read_text(names)
     chosen = None if table is None else str(table)
     options = replace(options, table=chosen, region=region)
     with contextlib.ExitStack() as stack:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hwprof.cli import output, running
+from hwprof.errors import HwprofError
 
 SETTINGS = output.TAKES_COMMAND
 
@@ -79,4 +80,6 @@ def command(
         stdout=running.program_stdout(destination.format),
     )
     destination.show(result)
+    if trace and not (result.trace or result.exit_status):
+        raise HwprofError(result.missing["trace"])
     running.exit_as_program(result)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -74,10 +75,7 @@ class Output:
 
     def show(self, result: Result, *, remember: bool = True) -> None:
         from hwprof.render import exports
-        from hwprof.render.formats import write
 
-        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
-            sys.stdout.reconfigure(errors="backslashreplace")
         if remember:
             _remember(result)
         try:
@@ -88,7 +86,26 @@ class Output:
             if self.folded:
                 exports.save_folded(result, self.folded, force=self.force)
         finally:
+            self._print(result)
+
+    def _print(self, result: Result) -> None:
+        from hwprof.render.formats import write
+
+        if sys.stdout is None:  # it was closed
+            return
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
             write(result, self.format, sys.stdout, everything=self.everything)
+            sys.stdout.flush()
+        except OSError as error:
+            # Python would try again to write what is buffered, and complain, as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):  # a reader such as `head` has seen enough
+                raise HwprofError(
+                    f"Cannot print the report: {error.strerror}.",
+                    "Send it elsewhere; `hwprof report` shows it again.",
+                ) from None
 
 
 def options(*, folded: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -9,9 +9,7 @@ import typer
 from hwprof.cli.output import Format
 from hwprof.result import Result
 
-CommandArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
-]
+CommandArgument = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", hidden=True)]
 TableOption = Annotated[
     str | None,
     typer.Option(

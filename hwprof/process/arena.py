@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import mmap
 import os
+import resource
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,6 +48,8 @@ class Arena:
         # The program makes the file, which works whatever its user, root or PID namespace.
         theirs = remote.call("memfd_create", remote.put(b"hwprof\0"), os.MFD_CLOEXEC)
         try:
+            if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size:
+                raise OSError(f"`ulimit -f` is below the {size >> 20} MB that the counters span")
             with open(f"/proc/{remote.tid}/fd/{theirs}", "r+b") as file:
                 file.truncate(size)
                 self._map(file.fileno(), size)

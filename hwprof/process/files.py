@@ -1,8 +1,8 @@
-"""The code files that traced processes have mapped."""
+"""The code files that a run has mapped, as they were when it did."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+import resource
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from hwprof.binary.elf import Binary
 from hwprof.errors import HwprofError
 from hwprof.process.procfs import Mapping
 
-_MOST_OPEN = 512
+TableKey = tuple[str, int]  # a file's path, and the table's link-time address
 
 
 @dataclass(eq=False)
@@ -19,6 +19,7 @@ class CodeFile:
 
     path: str
     fd: int
+    opened_as: os.stat_result
 
     @cached_property
     def binary(self) -> Binary | None:
@@ -36,31 +37,71 @@ class CodeFile:
                 return mapping.start + step - address
         return None
 
-    def content_if_replaced(self) -> bytes | None:
-        with contextlib.suppress(OSError):
-            if os.path.samestat(os.stat(self.path), os.fstat(self.fd)):
-                return None
-        with open(f"/proc/self/fd/{self.fd}", "rb") as file:
-            return file.read()
+    @property
+    def overwritten(self) -> bool:
+        """As by cp, which keeps the inode."""
+        now, then = os.fstat(self.fd), self.opened_as
+        return (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
+
+    def content(self) -> bytes:
+        """Nothing, if it is lost."""
+        return b"" if self.overwritten else os.pread(self.fd, self.opened_as.st_size, 0)
 
 
 class CodeFiles:
-    def __init__(self) -> None:
-        self._files: dict[str, CodeFile | None] = {}
+    """`since` is when the run began."""
 
-    def __iter__(self) -> Iterator[CodeFile]:
-        return filter(None, self._files.values())
+    def __init__(self, since: float) -> None:
+        self._since = since
+        self._by_inode: dict[str, CodeFile | None] = {}
+        self._by_path: dict[str, list[CodeFile]] = {}
+        self._room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
 
     def open(self, tid: int, mapping: Mapping) -> CodeFile | None:
-        if mapping.file not in self._files and len(self._files) < _MOST_OPEN:
-            self._files[mapping.file] = _open_mapped(tid, mapping)
-        return self._files.get(mapping.file)
+        known = self._by_inode.get(mapping.file)
+        if mapping.file not in self._by_inode or (known and known.overwritten):
+            known = self._by_inode[mapping.file] = self._open_mapped(tid, mapping)
+        return known
+
+    def hold(self, path: str, source: str) -> CodeFile | None:
+        """Keep what `source` is now, as the file that ran under `path`."""
+        if self._room:
+            with contextlib.suppress(OSError):
+                fd = os.open(source, os.O_RDONLY)
+                self._room -= 1
+                self._by_path.setdefault(path, []).append(CodeFile(path, fd, os.fstat(fd)))
+                return self._by_path[path][-1]
+        return None
+
+    def content_if_replaced(self, path: str, inode: int | None) -> bytes | None:
+        """What ran under `path`, unless it is still there. Empty if it is lost, or if different
+        files did. `inode` is that of the last one to be mapped, if it is known."""
+        files = self._by_path.get(path, [])
+        ran = held = {file.opened_as.st_ino for file in files}
+        # On overlayfs, a mapping and `stat` may give one unchanged file two numbers.
+        if inode and self._changed_in_run(path):
+            ran = held | {inode}
+        if ran <= {_inode_of(path)} and not any(file.overwritten for file in files):
+            return None
+        contents = {file.content() for file in files}
+        return contents.pop() if len(contents) == 1 and ran == held else b""
+
+    def is_in_doubt(self, path: str) -> bool:
+        """Whether it was written during the run, with no telling if that was before it ran."""
+        return path.startswith("/") and path not in self._by_path and self._changed_in_run(path)
+
+    def _changed_in_run(self, path: str) -> bool:
+        return not os.path.exists(path) or os.path.getctime(path) >= self._since
+
+    def _open_mapped(self, tid: int, mapping: Mapping) -> CodeFile | None:
+        for source in f"/proc/{tid}/root{mapping.path}", f"/proc/{tid}/exe":
+            if _inode_of(source) == int(mapping.file.split()[1]):
+                return self.hold(mapping.path, source)
+        return None
 
 
-def _open_mapped(tid: int, mapping: Mapping) -> CodeFile | None:
-    inode = int(mapping.file.split()[1])
-    for path in f"/proc/{tid}/root{mapping.path}", f"/proc/{tid}/exe":
-        with contextlib.suppress(OSError):
-            if os.stat(path).st_ino == inode:
-                return CodeFile(mapping.path, os.open(path, os.O_RDONLY))
-    return None
+def _inode_of(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None

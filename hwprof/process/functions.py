@@ -1,26 +1,23 @@
-"""Hears when a thread enters and leaves a native function, through x86's debug registers.
+"""Hears when a thread enters and leaves a native function, through hardware breakpoints.
 
-Each function takes one register: a breakpoint on its entry while the thread is outside, and a
-watchpoint on its return address while inside. So recursion costs nothing, and no code changes.
+Each function takes one: on its entry while the thread is outside, and on its return address while
+inside. So recursion costs nothing, and no code changes.
 """
 
 import contextlib
-import os
-import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hwprof.binary.elf import Binary, string_at
 from hwprof.binary.symbols import all_symbols
-from hwprof.process import ptrace
+from hwprof.counters.errors import PerfError
+from hwprof.process import procfs, ptrace
+from hwprof.process.breakpoints import DebugRegisters, PerfBreakpoints, Watch
 from hwprof.process.remote import Memory
-from hwprof.process.restart import hide_interruption
+from hwprof.process.stop_signal import reserved_is_harmless
 from hwprof.process.tracer import Listener, Process, Thread, Tracer
 
-MOST_FUNCTIONS = 4
-_STATUS, _CONTROL = 6, 7
-_WATCH_8_BYTES = 0b1011
-_TRAP_HWBKPT = 4
+_BLOCKED = "a thread blocked every signal, or ended, just as it entered or left"
 
 
 @dataclass
@@ -29,80 +26,100 @@ class _Call:
     return_address: bytes
 
 
+@dataclass
+class _Watched:
+    breakpoints: PerfBreakpoints | DebugRegisters
+    calls: dict[int, _Call] = field(default_factory=dict)  # by the function's number
+
+
 class FunctionWatch(Listener):
-    """Calls `on_change(thread, name, inside)`. `missed` has the names that some thread was
-    already running too early to be watched for."""
+    """Calls `on_change(thread, name, inside)`. `missed` says why a function had unseen calls."""
 
     def __init__(
         self, tracer: Tracer, names: Sequence[str], on_change: Callable[[Thread, str, bool], None]
     ) -> None:
         self.found: set[str] = set()
-        self.missed: set[str] = set()
+        self.missed: dict[str, str] = {}
         self._tracer, self._names, self._on_change = tracer, names, on_change
-        self._entries: dict[Process, dict[int, int]] = {}  # by register
-        self._calls: dict[Thread, dict[int, _Call]] = {}
+        self._entries: dict[Process, dict[int, int]] = {}  # by the function's number
+        self._threads: dict[Thread, _Watched] = {}
 
     def on_file(self, thread: Thread, binary: Binary, bias: int) -> None:
         entries = self._entries.setdefault(thread.process, {})
-        for register, name in enumerate(self._names):
-            if register not in entries and (address := _address_of(binary, name)) is not None:
-                entries[register] = address + bias
+        for number, name in enumerate(self._names):
+            if number not in entries and (address := _address_of(binary, name)) is not None:
+                entries[number] = address + bias
                 self.found.add(name)
-                self.started(thread)
+                self._watch(thread, number)
                 others = self._tracer.threads.values()
                 if any(other.process is thread.process and other is not thread for other in others):
-                    self.missed.add(name)
+                    self.missed[name] = "other threads were already running when it was loaded"
 
     def forked(self, parent: Process, child: Process) -> None:
         self._entries[child] = dict(self._entries.get(parent, {}))
 
     def started(self, thread: Thread) -> None:
-        if not (entries := self._entries.get(thread.process)):
-            return
-        calls, control = self._calls.setdefault(thread, {}), 0
-        ptrace.set_debug_register(thread.tid, _CONTROL, 0)
-        for register, entry in entries.items():
-            call = calls.get(register)
-            ptrace.set_debug_register(thread.tid, register, call.slot if call else entry)
-            control |= 1 << 2 * register | (_WATCH_8_BYTES if call else 0) << 16 + 4 * register
-        ptrace.set_debug_register(thread.tid, _CONTROL, control)
+        for number in self._entries.get(thread.process, ()):
+            self._watch(thread, number)
 
     def claims(self, thread: Thread, number: int) -> bool:
-        if not self._is_ours(thread, number):
-            return False
-        hit, stack = ptrace.debug_register(thread.tid, _STATUS), ptrace.registers(thread.tid)["rsp"]
-        calls = self._calls[thread]
-        with Memory(thread.tid) as memory:
-            for register in (each for each in range(len(self._names)) if hit >> each & 1):
-                call = calls.get(register)
-                if not call:
-                    calls[register] = _Call(stack, memory.read(stack, 8))
-                # An unwinder only reads the slot. After a longjmp, another frame takes it over.
-                elif stack >= call.slot or memory.read(call.slot, 8) != call.return_address:
-                    del calls[register]
-                self._on_change(thread, self._names[register], register in calls)
-        self.started(thread)
-        return True
+        watched = self._threads.get(thread)
+        hits = watched.breakpoints.hits(number) if watched else []
+        for hit in hits:
+            try:
+                self._on_hit(thread, hit)
+            except PermissionError:
+                self.missed[self._names[hit]] = "the program closed its memory to debuggers"
+            self._watch(thread, hit)
+        return bool(hits)
 
     def ended(self, thread: Thread) -> None:
-        self._calls.pop(thread, None)
+        watched = self._threads.pop(thread, None)
+        if watched and isinstance(watched.breakpoints, PerfBreakpoints):
+            self.missed |= {self._names[each]: _BLOCKED for each in watched.breakpoints.close()}
 
     def leaving(self) -> None:
-        """A debug register that outlived the tracer would kill the program."""
-        for thread in list(self._calls):
-            with contextlib.suppress(ProcessLookupError):
-                ptrace.interrupt(thread.tid)
-                status = self._tracer.next_stop(thread)
-                ptrace.set_debug_register(thread.tid, _CONTROL, 0)
-                number = 0 if status >> 16 else os.WSTOPSIG(status)
-                ours = number == ptrace.SYSCALL_STOP or self._is_ours(thread, number)
-                if not number:
-                    hide_interruption(thread.tid)
-                self._tracer.release(thread, 0 if ours else number)
+        for watched in list(self._threads.values()):
+            if isinstance(watched.breakpoints, DebugRegisters):
+                with contextlib.suppress(ProcessLookupError):
+                    watched.breakpoints.clear_and_release(self._tracer)
 
-    def _is_ours(self, thread: Thread, number: int) -> bool:
-        watched = number == signal.SIGTRAP and thread in self._calls
-        return watched and ptrace.signal_info(thread.tid).code == _TRAP_HWBKPT
+    def _on_hit(self, thread: Thread, number: int) -> None:
+        calls, registers = self._threads[thread].calls, ptrace.registers(thread.tid)
+        call, stack = calls.get(number), registers["rsp"]
+        with Memory(thread.tid) as memory:
+            if not call and registers["rip"] != self._entries[thread.process][number]:
+                self.missed[self._names[number]] = _BLOCKED
+            elif not call:
+                calls[number] = _Call(stack, memory.read(stack, 8))
+            # An unwinder only reads the slot. After a longjmp, another frame takes it over.
+            elif stack >= call.slot or memory.read(call.slot, 8) != call.return_address:
+                del calls[number]
+        self._on_change(thread, self._names[number], number in calls)
+
+    def _watch(self, thread: Thread, number: int) -> None:
+        entry = Watch(self._entries[thread.process][number], data=False)
+        if watched := self._threads.get(thread):
+            call = watched.calls.get(number)
+            try:
+                watched.breakpoints.set(number, Watch(call.slot, data=True) if call else entry)
+            except PerfError:
+                self.missed[self._names[number]] = "a thread could no longer be watched"
+        else:
+            self._threads[thread] = _Watched(_first_breakpoint(thread, number, entry))
+
+
+def _first_breakpoint(
+    thread: Thread, number: int, watch: Watch
+) -> PerfBreakpoints | DebugRegisters:
+    with contextlib.suppress(PerfError):
+        if reserved_is_harmless(procfs.status(thread.tid)):
+            events = PerfBreakpoints(thread)
+            events.set(number, watch)
+            return events
+    registers = DebugRegisters(thread)
+    registers.set(number, watch)
+    return registers
 
 
 def _address_of(binary: Binary, name: str) -> int | None:

@@ -14,18 +14,18 @@ from numpy.typing import NDArray
 
 from hwprof.binary.elf import Binary
 from hwprof.binary.flags import uses_gs
+from hwprof.binary.origin import is_runtime
 from hwprof.process import procfs, ptrace
 from hwprof.process.arena import SLOTS, Slot
-from hwprof.process.files import CodeFiles
+from hwprof.process.files import CodeFiles, TableKey
 from hwprof.process.host import HOST
 from hwprof.process.image import Image, StubPages
 from hwprof.process.loader import watch_loader
-from hwprof.process.patch import Plan, is_runtime, make_plan, stubs
+from hwprof.process.patch import Plan, make_plan, stubs
 from hwprof.process.remote import Memory, borrow
 from hwprof.process.stream import Streams
 from hwprof.process.tracer import Listener, Process, Thread, Tracer
 
-TableKey = tuple[str, int]  # a file's path, and the table's link-time address
 Counts = dict[TableKey, NDArray[np.int64]]
 
 _MOST_SYSCALLS_TO_RELOCATE = 4096

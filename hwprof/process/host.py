@@ -12,6 +12,8 @@ class Host:
     pc: str
     sp: str
     syscall_instruction: bytes
+    return_instruction: bytes
+    signal_return: bytes  # the call rt_sigreturn
     syscall_number: str
     syscall_arguments: tuple[str, ...]
     syscall_result: str
@@ -29,12 +31,15 @@ _X86_64 = Host(
     pc="rip",
     sp="rsp",
     syscall_instruction=b"\x0f\x05",
+    return_instruction=b"\xc3",
+    signal_return=b"\xb8\x0f\0\0\0\x0f\x05",
     syscall_number="rax",
     syscall_arguments=("rdi", "rsi", "rdx", "r10", "r8", "r9"),
     syscall_result="rax",
     syscalls={
         "close": 3,
         "mmap": 9,
+        "rt_sigaction": 13,
         "execve": 59,
         "timer_create": 222,
         "timer_settime": 223,
@@ -50,12 +55,15 @@ _AARCH64 = Host(
     pc="pc",
     sp="sp",
     syscall_instruction=b"\x01\x00\x00\xd4",
+    return_instruction=b"\xc0\x03\x5f\xd6",
+    signal_return=b"\x68\x11\x80\xd2\x01\x00\x00\xd4",
     syscall_number="x8",
     syscall_arguments=("x0", "x1", "x2", "x3", "x4", "x5"),
     syscall_result="x0",
     syscalls={
         "close": 57,
         "mmap": 222,
+        "rt_sigaction": 134,
         "execve": 221,
         "timer_create": 107,
         "timer_settime": 110,

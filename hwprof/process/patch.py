@@ -1,7 +1,6 @@
 """Plans the dispatch hook for one file: which tables, their stubs, and their new entries."""
 
 import platform
-import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,12 +11,11 @@ import numpy as np
 
 from hwprof.binary.elf import Binary
 from hwprof.binary.flags import flags_dead
+from hwprof.binary.origin import is_runtime
 from hwprof.binary.tables import Table, find_tables
 
 stubs: Any = import_module(f"hwprof.process.stubs_{platform.machine()}")
 
-# The C and C++ runtimes hold no interpreter, and every process has them.
-_RUNTIME = re.compile(r"(ld-|libc\.|libc-|libm\.|libmvec|libgcc_s|libstdc\+\+|libc\+\+|libpthread)")
 _MOST_ENTRIES = 8192
 _TABLES_WORTH_A_PROOF = 4  # of dead flags, which allows the fastest stub
 
@@ -50,10 +48,6 @@ class Patch:
 
     def target_of(self, address: int) -> int:
         return self.stub_targets[max(0, bisect_right(self.stub_starts, address) - 1)]
-
-
-def is_runtime(binary: Binary) -> bool:
-    return bool(_RUNTIME.match(binary.soname or ""))
 
 
 def make_plan(binary: Binary) -> Plan:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,9 +29,12 @@ class Status:
     parent: int
     tracer: int
     name: str
+    stopped: bool  # by a signal, and not traced
+    namespace_tid: int  # the id as the thread sees it
     blocked: int
     caught: int
     ignored: int
+    has_queue_room: bool  # for a few more real-time signals
     seccomp_filters: int
 
 
@@ -57,14 +61,18 @@ def mappings(tid: int) -> list[Mapping]:
 
 def status(tid: int) -> Status:
     fields = dict(re.findall(r"(\w+):\t(.*)", os.fsdecode(read(tid, "status"))))
+    queued, most_queued = map(int, fields["SigQ"].split("/"))
     return Status(
         int(fields["Tgid"]),
         int(fields["PPid"]),
         int(fields["TracerPid"]),
         fields["Name"],
+        stopped=fields["State"].startswith("T"),
+        namespace_tid=int(fields.get("NSpid", fields["Pid"]).split()[-1]),
         blocked=int(fields["SigBlk"], 16),
         caught=int(fields["SigCgt"], 16),
         ignored=int(fields["SigIgn"], 16),
+        has_queue_room=most_queued - queued > 64,
         seccomp_filters=int(fields.get("Seccomp_filters", 0)),
     )
 
@@ -81,10 +89,19 @@ def thread_cpu_seconds(tid: int) -> float:
 
 def cpu_times(pid: int) -> tuple[float, float]:
     """The user and system seconds of a process and of the children that it has waited for."""
+    user, system, children_user, children_system = _stat_seconds(pid, 14, 15, 16, 17)
+    return user + children_user, system + children_system
+
+
+def start_time(pid: int) -> float:
+    """On the clock of `time.time`."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + _stat_seconds(pid, 22)[0]
+
+
+def _stat_seconds(pid: int, *numbers: int) -> list[float]:
+    """Fields are numbered as in proc(5). The second is a name, which may hold anything."""
     fields = read(pid, "stat").rpartition(b")")[2].split()
-    user, system, children_user, children_system = map(int, fields[11:15])
-    tick = os.sysconf("SC_CLK_TCK")
-    return (user + children_user) / tick, (system + children_system) / tick
+    return [int(fields[number - 3]) / os.sysconf("SC_CLK_TCK") for number in numbers]
 
 
 def threads(pid: int) -> list[int]:

@@ -17,6 +17,7 @@ _GETSIGMASK, _SETSIGMASK = 0x420A, 0x420B
 _OPTIONS, _TRACEEXIT = 0x1F, 0x40
 _DEBUG_REGISTERS = 848  # in x86-64's struct user
 _NT_PRSTATUS, _NT_ARM_TLS, _NT_ARM_SVE = 1, 0x401, 0x405
+_SI_TKILL, _SI_TIMER, _POLL_IN, _POLL_HUP = -6, -2, 1, 6
 _LARGEST_SVE_STATE, _SVE_PT_REGS_SVE = 9216, 1
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_STOP = 1, 2, 3, 4, 6, 128
@@ -38,12 +39,20 @@ class ThreadState:
 @dataclass
 class SignalInfo:
     code: int
-    descriptor: int  # of a signal raised by a perf event
     value: int  # of a signal raised by a timer
 
     @property
     def from_tkill(self) -> bool:
-        return self.code == -6
+        return self.code == _SI_TKILL
+
+    @property
+    def from_timer(self) -> bool:
+        return self.code == _SI_TIMER
+
+    @property
+    def descriptor(self) -> int | None:
+        """Of the perf event that raised the signal."""
+        return self.value & 0xFFFFFFFF if self.code in (_POLL_IN, _POLL_HUP) else None
 
 
 def _request(request: int, tid: int, address: int = 0, data: object = 0) -> None:
@@ -90,8 +99,7 @@ def event_message(tid: int) -> int:
 def signal_info(tid: int) -> SignalInfo:
     info = ffi.new("char[128]")
     _request(_GETSIGINFO, tid, 0, info)
-    code, value = struct.unpack_from("<8xi12xQ", ffi.buffer(info))
-    return SignalInfo(code, value & 0xFFFFFFFF, value)
+    return SignalInfo(*struct.unpack_from("<8xi12xQ", ffi.buffer(info)))
 
 
 def swap_signal_mask(tid: int, mask: int) -> int:
@@ -126,7 +134,7 @@ def set_registers(tid: int, values: Registers) -> None:
 
 
 def thread_pointer(tid: int) -> int:
-    """aarch64's."""
+    """On aarch64."""
     return int.from_bytes(_read_set(tid, _NT_ARM_TLS, 8), "little")
 
 

@@ -16,11 +16,9 @@ from hwprof.counters.alarm import Alarm
 from hwprof.process import procfs, ptrace
 from hwprof.process._native import lib
 from hwprof.process.remote import borrow
+from hwprof.process.stop_signal import RESERVED, harmless_signal, reserved_is_harmless
 from hwprof.process.tracer import Listener, Process, Thread, Tracer
 
-_SIGSETXID = 33  # glibc lets no thread block it, and its handler ignores one that it didn't send
-_FROM_DESCRIPTOR = (1, 6)  # POLL_IN, POLL_HUP
-_FROM_TIMER = -2
 _OUR_TIMER = 0x68777072
 _THREAD_CPU_CLOCK, _SIGEV_THREAD_ID = 3, 4
 _SOON = 20e-6
@@ -41,16 +39,6 @@ def read_signals(descriptor: int) -> list[int]:
         return []
 
 
-def _harmless_signal(status: procfs.Status) -> int | None:
-    """One that the thread does not block, and that does nothing should the tracer die."""
-    # The loader's hook unblocks SIGURG for a moment, even in a thread that blocks everything.
-    shut = all(procfs.has_signal(status.blocked, n) for n in (signal.SIGWINCH, signal.SIGVTALRM))
-    usable: list[int] = [] if shut else [signal.SIGURG, signal.SIGWINCH]
-    usable.sort(key=lambda number: procfs.has_signal(status.caught, number))
-    usable += [_SIGSETXID] * procfs.has_signal(status.caught, _SIGSETXID)
-    return next((each for each in usable if not procfs.has_signal(status.blocked, each)), None)
-
-
 class Stops(Listener):
     """`on_stop(thread, stopped)` is called when the time given to `stop_after` has passed.
 
@@ -66,7 +54,7 @@ class Stops(Listener):
 
 class AlarmStops(Stops):
     """Stops from a perf event. The tracer hears first, so that it can pick a signal that the
-    thread does not block: a blocked one would show in `sigpending` and `sigwait`."""
+    thread does not block just then."""
 
     precise = True
 
@@ -84,7 +72,7 @@ class AlarmStops(Stops):
             if seconds >= DIRECT_BELOW:
                 self._waiting[alarm.fd] = thread
                 alarm.arm(round(seconds * 1e9), signal.SIGRTMIN, os.getpid())
-            elif number := _harmless_signal(procfs.status(thread.tid)):
+            elif number := harmless_signal(procfs.status(thread.tid)):
                 self._signals[thread] = number
                 alarm.arm(round(seconds * 1e9), number, thread.tid)
             else:
@@ -98,8 +86,7 @@ class AlarmStops(Stops):
     def claims(self, thread: Thread, number: int) -> bool:
         if self._signals.get(thread) != number:
             return False
-        info = ptrace.signal_info(thread.tid)
-        if info.code not in _FROM_DESCRIPTOR or info.descriptor != self._alarms[thread].fd:
+        if ptrace.signal_info(thread.tid).descriptor != self._alarms[thread].fd:
             return False
         self.on_stop(thread, True)
         return True
@@ -114,7 +101,6 @@ class AlarmStops(Stops):
 @dataclass
 class _Timer:
     id: int
-    signal: int
     due: float = 0  # in the thread's CPU seconds
 
 
@@ -135,9 +121,9 @@ class TimerStops(Stops):
     def started(self, thread: Thread) -> None:
         status = procfs.status(thread.tid)
         # A new thread blocks everything for a moment, so its mask says nothing yet.
-        number = _harmless_signal(status) or signal.SIGURG
-        event = struct.pack("Qiii44x", _OUR_TIMER, number, _SIGEV_THREAD_ID, _own_id(thread.tid))
-        self._arm(thread, number, event)
+        number = RESERVED if reserved_is_harmless(status) else signal.SIGURG
+        event = struct.pack("Qiii44x", _OUR_TIMER, number, _SIGEV_THREAD_ID, status.namespace_tid)
+        self._arm(thread, event)
 
     executed = started
 
@@ -147,7 +133,7 @@ class TimerStops(Stops):
 
     def claims(self, thread: Thread, number: int) -> bool:
         info = ptrace.signal_info(thread.tid)
-        if info.code != _FROM_TIMER or info.value != _OUR_TIMER:
+        if not info.from_timer or info.value != _OUR_TIMER:
             return False
         if timer := self._timers.get(thread):
             values = ptrace.registers(thread.tid)
@@ -155,7 +141,7 @@ class TimerStops(Stops):
                 self._on_tick(thread, values)
                 if procfs.thread_cpu_seconds(thread.tid) >= timer.due:
                     self.on_stop(thread, True)
-            self._arm(thread, number)
+            self._arm(thread)
         return True
 
     def ended(self, thread: Thread) -> None:
@@ -165,7 +151,7 @@ class TimerStops(Stops):
         elif timer:
             self._orphans[thread.process].append(timer.id)
 
-    def _arm(self, thread: Thread, number: int, event: bytes | None = None) -> None:
+    def _arm(self, thread: Thread, event: bytes | None = None) -> None:
         try:
             with borrow(self._tracer, thread) as remote:
                 while orphans := self._orphans.get(thread.process):
@@ -174,16 +160,10 @@ class TimerStops(Stops):
                     made = remote.put(bytes(4))
                     remote.call("timer_create", _THREAD_CPU_CLOCK, remote.put(event), made)
                     identifier = int.from_bytes(remote.memory.read(made, 4), "little")
-                    self._timers[thread] = _Timer(identifier, number)
+                    self._timers[thread] = _Timer(identifier)
                 next_tick = remote.put(struct.pack("4q", 0, 0, 0, 100_000))
                 remote.call("timer_settime", self._timers[thread].id, 0, next_tick, 0)
         except ProcessLookupError:
             raise
         except OSError as error:
             self.failures.add(str(error))
-
-
-def _own_id(tid: int) -> int:
-    """The thread's id as it sees it, which differs inside a PID namespace."""
-    line = procfs.read(tid, "status").partition(b"NSpid:")[2].partition(b"\n")[0]
-    return int(line.split()[-1]) if line else tid

@@ -32,6 +32,7 @@ class Thread:
     started: bool = False
     leaving_exec: bool = False
     watch_syscalls: bool = False
+    job_stopped: bool = False
     released: bool = False
 
 
@@ -122,6 +123,8 @@ class Tracer:
 
     def finish(self) -> None:
         """Tell the listeners that the run is over. Exiting lets go of whatever still runs."""
+        while self._backlog:  # a signal that has been waited for would be lost
+            self.handle_stops(most=1)
         for listener in self.listeners:
             listener.leaving()
         for tid in list(self.threads):
@@ -149,11 +152,12 @@ class Tracer:
         if not thread.started:
             thread.started = True
             self._tell("started", thread)
+        thread.job_stopped = event == ptrace.EVENT_STOP and number != signal.SIGTRAP
         if event in _BIRTHS:
             with contextlib.suppress(ProcessLookupError):
                 self._adopt(ptrace.event_message(tid), thread.process)
-        elif event == ptrace.EVENT_STOP and number != signal.SIGTRAP:
-            ptrace.listen(tid)  # a job-control stop, which only SIGCONT may end
+        elif thread.job_stopped:
+            ptrace.listen(tid)  # only SIGCONT may end that
             return
         elif event == ptrace.EVENT_EXIT:
             self._tell("exiting", thread)

@@ -4,11 +4,11 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from pathlib import Path
 
 from hwprof.counters.decoder import Decoder
 from hwprof.counters.records import Change, Exec, FileIdentity, Fork, Mapping
 from hwprof.counters.tally import LARGEST_REGION, Hits, Region, Spans, Tally
+from hwprof.process import procfs
 from hwprof.record.samples import KERNEL, UNKNOWN, VDSO, Branch, EventSamples, add_pair, anonymous
 from hwprof.record.timeline import Timeline
 
@@ -114,10 +114,9 @@ class Locator:
 
 def present_mappings(pid: int) -> Iterator[Mapping]:
     """The code that a running process has mapped already, of which no record will tell."""
-    for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
-        span, access, offset, device, inode, *path = os.fsdecode(line).split(maxsplit=5)
+    for start, end, access, offset, file, path in procfs.mappings(pid):
         if "x" in access:
-            start, end = (int(number, 16) for number in span.split("-"))
+            device, inode = file.split()
             major, minor = (int(number, 16) for number in device.split(":"))
             identity = FileIdentity(None, os.makedev(major, minor), int(inode))
-            yield Mapping(pid, start, end, int(offset, 16), "".join(path), identity)
+            yield Mapping(pid, start, end, offset, path, identity)

@@ -39,6 +39,8 @@ class Counting:
     def collect(self, recording: Recording) -> None:
         recording.dispatches = {key: counts.tolist() for key, counts in self.hook.totals.items()}
         recording.hook_failures = self.hook.failures
+        if reason := self.hook.failures.get("process"):
+            recording.notes.append(f"One process or more was not fully counted, since {reason}.")
         recording.regions = self.regions.regions()
         recording.threads = self._threads.threads if self._threads else []
         recording.streamed = self.streams.loops if self.streams else []
@@ -48,8 +50,8 @@ class Counting:
         if self._functions:
             recording.functions_found = self._functions.found
             recording.notes += [
-                f"Threads that were running when {name} was loaded are left out of its region."
-                for name in self._functions.missed
+                f"Some calls of {name} are left out of its region, since {reason}."
+                for name, reason in self._functions.missed.items()
             ]
         for event in recording.perf.events.values():
             moved = self._move_out_of_stubs(event)

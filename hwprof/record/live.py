@@ -20,9 +20,11 @@ if TYPE_CHECKING:
 
 Stream = int | IO[bytes] | None
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+# Programs use these among themselves. They are passed on only if they would kill this process.
+_OTHER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 # The tracer shares the program's process group, and must outlast what is aimed at that.
-_KEPT_FROM_TRACER = (*_PASSED_ON, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_KEPT_FROM_TRACER = signal.valid_signals() - {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL}
 
 
 def record(
@@ -46,17 +48,18 @@ def recorder(options: Options, **streams: Stream) -> Iterator[Callable[[], "Reco
             stack.callback(tracer.wait)
             stack.enter_context(ours)  # closing it tells the tracer to leave
             ours.send((replace(options, environment=_environment(options)), mask))
-            stack.enter_context(_passing_signals_to(ours))
+            passed = stack.enter_context(_passing_signals_to(ours))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        yield lambda: _receive(ours)
+        yield lambda: replace(_receive(ours), passed_signal=passed[-1] if passed else None)
 
 
 def _start_tracer(connection: Connection, streams: dict[str, Any]) -> subprocess.Popen[bytes]:
     # numpy must not start threads in it. The program gets its own environment, unchanged.
     settings = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", "hwprof.record.worker", str(connection.fileno())]
-    return subprocess.Popen(command, env=os.environ | settings, close_fds=False, **streams)
+    # Naming a folder rules out posix_spawn, whose children inherit two ignored signals.
+    return subprocess.Popen(command, env=os.environ | settings, close_fds=False, cwd=".", **streams)
 
 
 def _environment(options: Options) -> dict[str, str]:
@@ -71,19 +74,26 @@ def _environment(options: Options) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _passing_signals_to(tracer: Connection) -> Iterator[None]:
-    """Ctrl-C is for the program. hwprof waits for what it does, and reports."""
+def _passing_signals_to(tracer: Connection) -> Iterator[list[int]]:
+    """Ctrl-C is for the program. hwprof waits for what it does, and reports.
+
+    Yields the list of the ending signals that have come.
+    """
+    passed: list[int] = []
 
     def pass_on(number: int, frame: object) -> None:
+        if number in ENDING_SIGNALS:
+            passed.append(number)
         with contextlib.suppress(OSError):
             tracer.send(number)
 
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in _PASSED_ON:
+            unhandled = [n for n in _OTHER_SIGNALS if signal.getsignal(n) == signal.SIG_DFL]
+            for number in (*ENDING_SIGNALS, *unhandled):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     stack.callback(signal.signal, number, signal.signal(number, pass_on))
-        yield
+        yield passed
 
 
 def _receive(tracer: Connection) -> "Recording":

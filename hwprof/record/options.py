@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 MARKS_VARIABLE = "HWPROF_MARKS"
 # With all of these from hardware, neither the model nor the hook is used unless asked for.
 FULL_PMU = {"cycles", "instructions", "indirect_misses", "conditional_misses", "l1i_misses"}
+MOST_FUNCTIONS = 4  # each takes one of the CPU's debug registers
+LONGEST_SEQUENCE = 8  # as in cext/process/api.h
 
 
 @dataclass
@@ -44,9 +46,7 @@ class Options:
     burst_blocks: int = 120_000
     stretches: "StretchPlan | None" = None  # emulate these, in place of bursts
     marks: str | None = None  # the file that the program writes its marks to
-    only_marked: bool = (
-        True  # given marks, measure only inside `region`, or by default inside any mark
-    )
+    only_marked: bool = True  # measure only inside `region`, or by default inside any mark
     region: str | None = None
     functions: list[str] = field(default_factory=list)  # each is a region
     by_thread: bool = False

@@ -8,12 +8,12 @@ import zstandard
 from numpy.typing import NDArray
 
 from hwprof.model.cpus import Cpu
+from hwprof.process.files import TableKey as TableKey
 from hwprof.record.samples import Location, PerfData
 
 if TYPE_CHECKING:
     from hwprof.process.stream import StreamedLoop
 
-TableKey = tuple[str, int]  # a file's path, and the table's link-time address
 Part = dict[TableKey, list[int]]  # dispatches by entry; a table with none may be left out
 RegionKey = tuple[str, str | None]  # "mark" or "function", and its name
 
@@ -91,6 +91,7 @@ class Recording:
     command: list[str]
     perf: PerfData
     exit_status: int | None = None  # negative for a signal
+    passed_signal: int | None = None  # the last that hwprof got, and passed on to the program
     machine: dict[str, str | int | None] | None = None
     user_seconds: float | None = None
     system_seconds: float | None = None
@@ -107,6 +108,7 @@ class Recording:
     stub_samples: dict[Location, int] = field(default_factory=dict)  # by handler; timer only
     model: Bursts | None = None
     stretches: dict[int, int] = field(default_factory=dict)  # see record/stretches.py
-    replaced_files: dict[str, bytes] = field(default_factory=dict)  # as they were when they ran
+    # As they were when they ran, or empty where that is lost.
+    replaced_files: dict[str, bytes] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

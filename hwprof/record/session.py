@@ -15,13 +15,16 @@ from hwprof.model.cpus import measure_clock
 from hwprof.process import procfs
 from hwprof.process.access import why_ptrace_failed
 from hwprof.process.exempt import why_untraceable
+from hwprof.process.files import CodeFiles
 from hwprof.process.launch import HeldProgram
 from hwprof.process.stops import read_signals, signal_descriptor
 from hwprof.process.tracer import Tracer
+from hwprof.record.live import ENDING_SIGNALS
 from hwprof.record.machine import this_machine
 from hwprof.record.options import FULL_PMU, Options
 from hwprof.record.perf_session import DEFAULT_FREQUENCY, PerfSession
 from hwprof.record.recording import Recording
+from hwprof.record.replaced import keep_replaced_files
 from hwprof.record.samples import PerfData
 
 if TYPE_CHECKING:
@@ -38,12 +41,23 @@ class Session:
         self._recording.machine = this_machine()
         self._children = signal_descriptor(signal.SIGCHLD)
         self._tracer = Tracer(self._pid, watch_exits=options.by_thread)
+        self._files = CodeFiles(since=procfs.start_time(self._pid))
         self._perf = self._open_perf()
         self._instruments = self._start_tracing()
         if not (program or self._perf):
             raise HwprofError(
                 f"Cannot watch process {self._pid}.", self._recording.missing["hardware"]
             )
+        self._hold_files()
+
+    def _hold_files(self) -> None:
+        """Those that no tracer will see being loaded."""
+        if not self._program:
+            for mapping in procfs.mappings(self._pid):
+                if mapping.is_file_code:
+                    self._files.open(self._pid, mapping)
+        elif not self._instruments:
+            self._files.hold(os.path.realpath(self._program.path), self._program.path)
 
     def _open_perf(self) -> PerfSession | None:
         options = self._options
@@ -82,7 +96,8 @@ class Session:
 
         from hwprof.record.traced import Instruments
 
-        return Instruments(self._tracer, replace(options, counts=counts, model=model), self._perf)
+        settled = replace(options, counts=counts, model=model)
+        return Instruments(self._tracer, self._files, settled, self._perf)
 
     def _seize(self) -> str | None:
         """Start tracing, or say why not."""
@@ -110,6 +125,7 @@ class Session:
                 self._instruments.join_running()
         try:
             self._serve(parent, started + (self._options.duration or float("inf")))
+            self._note_survivors()
         finally:
             self._tracer.finish()
         recording.wall_seconds = time.perf_counter() - started
@@ -130,7 +146,14 @@ class Session:
                 recording.system_seconds = system - times_before[1]
         if self._instruments:
             self._instruments.collect(recording)
+        keep_replaced_files(recording, self._files)
         return recording
+
+    def _note_survivors(self) -> None:
+        if self._program and self._tracer.threads:
+            self._recording.notes.append(
+                "The command left processes running. They are measured only until it ended."
+            )
 
     def _serve(self, parent: Connection, deadline: float) -> None:
         perf, instruments = self._perf, self._instruments
@@ -164,7 +187,18 @@ class Session:
         # One that reaches the tracer too went to the whole process group, program included.
         if not signal.sigtimedwait([number], _SIGNAL_SPREAD_SECONDS):
             os.kill(self._pid, number)
+        if number in ENDING_SIGNALS:
+            self._continue_stopped()
         return True
+
+    def _continue_stopped(self) -> None:
+        """A stopped process would never act on the signal, and hwprof would wait for ever."""
+        stopped = {each.process.pid for each in self._tracer.threads.values() if each.job_stopped}
+        if procfs.status(self._pid).stopped:
+            stopped.add(self._pid)
+        for pid in stopped:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGCONT)
 
 
 def _command_of(pid: int) -> list[str]:

@@ -9,6 +9,7 @@ from hwprof.process.exempt import Exemptions
 from hwprof.process.files import CodeFiles
 from hwprof.process.host import HOST
 from hwprof.process.marks import Marks
+from hwprof.process.stop_signal import EmptyHandler
 from hwprof.process.stops import AlarmStops, TimerStops
 from hwprof.process.tracer import Thread, Tracer
 from hwprof.record.bursts import BurstSampler
@@ -29,14 +30,15 @@ _STREAM_POLL_SECONDS = 0.001
 class Instruments:
     """`options.counts`, `.model` and `.sample` are settled by now."""
 
-    def __init__(self, tracer: Tracer, options: Options, perf: PerfSession | None) -> None:
+    def __init__(
+        self, tracer: Tracer, files: CodeFiles, options: Options, perf: PerfSession | None
+    ) -> None:
         self._tracer = tracer
-        self._files = CodeFiles()
-        self._code = CodeMap(self._files)
+        self._code = CodeMap(files)
         self._ticks: Counter[Location] = Counter()
         self._timeline = Timeline() if options.timeline else None
         self._exemptions = Exemptions(tracer, only_if_unavoidable=bool(options.trace))
-        self._counting = Counting(tracer, self._files, options) if options.counts else None
+        self._counting = Counting(tracer, files, options) if options.counts else None
         self._window = Window(
             perf, options.region, marked=bool(options.marks) and options.only_marked
         )
@@ -51,16 +53,19 @@ class Instruments:
             hook = self._counting.hook if self._counting else None
             self._sampler = BurstSampler(stops, self._code, hook, self._window, options)
         counting = self._counting.listeners if self._counting else []
+        stopping = self._alarms or self._timers or options.functions
         listeners = (
             self._window,
             self._exemptions,
+            EmptyHandler(tracer) if stopping else None,
             self._marks,
             *counting,
             self._alarms,
             self._timers,
             self._sampler,
+            self._stretches,
         )
-        tracer.listeners += filter(None, (*listeners, self._stretches))
+        tracer.listeners += filter(None, listeners)
         self.fds = [self._alarms.fd] if self._alarms else []
 
     def join_running(self) -> None:
@@ -111,7 +116,6 @@ class Instruments:
             recording.notes.append(f"{path} was not traced, since {reason}.")
         for problem, line in self._marks.problems.items() if self._marks else ():
             recording.notes.append(f"The mark {line[:60]!r} was ignored, since {problem}.")
-        self._keep_replaced_files(recording)
 
     def _collect_ticks(self, recording: Recording) -> None:
         period = round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9)
@@ -119,10 +123,3 @@ class Instruments:
         found = {place: (count, count * period) for place, count in self._ticks.items()}
         timer = EventSamples("thread-timer", TIME, total, total * period, by_location=found)
         recording.perf.events[TIME], recording.perf.timeline = timer, self._timeline
-
-    def _keep_replaced_files(self, recording: Recording) -> None:
-        used = {path for each in recording.perf.events.values() for path, _ in each.by_location}
-        used |= {path for (path, _), counts in recording.dispatches.items() if any(counts)}
-        for file in self._files:
-            if file.path in used and (content := file.content_if_replaced()):
-                recording.replaced_files[file.path] = content

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from collections import Counter
@@ -7,7 +8,7 @@ import pytest
 
 import hwprof
 from hwprof.record.trace_file import OpcodeTrace
-from tests.programs import TURNS, denying, dispatches, habit, lua, x86_only
+from tests.programs import TURNS, denying, dispatches, habit, lua, with_and_without_perf, x86_only
 from tests.support import FIXTURES, HWPROF, assert_clear_error, hwprof_json, need, run_hwprof
 
 pytestmark = x86_only
@@ -71,15 +72,24 @@ def test_a_trace_keeps_to_skip_limit_and_size(tmp_path):
         stream(whole)
 
 
-def test_a_function_region_covers_recursion_threads_and_longjmp():
-    result = count(habit("calls"), functions=["region", "no_such_function"])
-    (region,) = result.rows("regions")
-    assert (region["entries"], region["dispatches"]) == (3, 6 * (7 * TURNS + 1))
-    assert "no_such_function" in result.notes[-1]
+def count_functions(names, command, denied):
+    options = [word for name in names for word in ("--function", name)]
+    words = [*denying(*denied), *HWPROF, "count", "--format", "json", *options, *command]
+    return subprocess.run(words, capture_output=True, text=True, check=True)
 
 
-def test_a_watched_function_does_no_harm_after_hwprof_has_gone():
-    assert "loaded\n" in run_hwprof("count", "--function", "spin", *habit("daemon")).stdout
+@with_and_without_perf
+def test_a_function_region_covers_recursion_threads_and_longjmp(denied):
+    done = count_functions(["region", "spin", "no_such_function"], habit("calls"), denied)
+    result = json.loads(done.stdout)
+    regions = {row["region"]: (row["entries"], row["dispatches"]) for row in result["regions"]}
+    assert regions == {"region": (3, 6 * (7 * TURNS + 1)), "spin": (10, 10 * (7 * TURNS + 1))}
+    assert "no_such_function" in result["notes"][-1]
+
+
+@with_and_without_perf
+def test_a_watched_function_does_no_harm_after_hwprof_has_gone(denied):
+    assert count_functions(["spin"], habit("daemon"), denied).stderr == "loaded\n"
 
 
 def test_marks_are_exact_without_any_privilege():

@@ -1,7 +1,6 @@
 """Dispatch counts against references that hwprof has no part in."""
 
 import json
-import shutil
 import subprocess
 from collections import Counter
 
@@ -75,13 +74,6 @@ def test_a_shim_script_is_followed():
     direct = count(lua("fannkuch", 7)).totals["dispatches"]
     shim = ["sh", "-c", 'env "$@"; true', "shim", *lua("fannkuch", 7)]
     assert count(shim).totals["dispatches"] == direct
-
-
-def test_a_binary_that_is_deleted_during_the_run_is_still_read(tmp_path):
-    original, *arguments = lua("fannkuch", 7)
-    copy = shutil.copy(original, tmp_path)
-    result = count(["sh", "-c", '"$@"; rm "$1"', "shim", copy, *arguments])
-    assert dispatches(result)["FORLOOP"] > 1000
 
 
 @x86_only

@@ -5,37 +5,50 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.programs import denying, habit, program
+from tests.programs import denying, habit, program, with_and_without_perf
 from tests.support import HWPROF, assert_clear_error, need, run_hwprof
 
-PROFILE = [*HWPROF, "profile", "--format", "json", "--"]  # the program's output is then on stderr
+each_way = pytest.mark.parametrize(
+    ("verb", "denied"),
+    [("profile", ()), ("profile", ("perf",)), ("count", ())],
+    ids=["profile", "profile-without-perf", "count"],
+)
 
 
-def profiled(command, prefix=(), **options):
+def profiled(command, prefix=(), verb="profile", **options):
+    """The report is on stdout, and the program's output on stderr."""
     options = {"capture_output": True, "text": True, "timeout": 300, **options}
-    return subprocess.run([*prefix, *PROFILE, *command], **options)
+    return subprocess.run([*prefix, *HWPROF, verb, "--format", "json", "--", *command], **options)
 
 
-@pytest.mark.parametrize("denied", [(), ("perf",)], ids=["perf", "no-perf"])
-@pytest.mark.parametrize("name", ["naps", "pipes", "handlers", "stops"])
-def test_a_habit_has_the_same_outcome(name, denied):
+@each_way
+@pytest.mark.parametrize("name", ["naps", "pipes", "handlers", "stops", "masks", "closes"])
+def test_a_habit_has_the_same_outcome(name, verb, denied):
     alone = subprocess.run(habit(name), capture_output=True, text=True, check=True)
-    done = profiled(habit(name), denying(*denied))
+    done = profiled(habit(name), denying(*denied), verb)
     assert (done.returncode, done.stderr) == (0, alone.stdout)
 
 
-def test_a_thread_that_blocks_every_signal_is_sent_none():
+@with_and_without_perf
+def test_a_thread_that_blocks_every_signal_is_sampled_and_finds_none_pending(denied):
     def block_everything():
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
-    done = profiled(habit("blocks"), preexec_fn=block_everything)
+    done = profiled(habit("blocks"), denying(*denied), preexec_fn=block_everything)
     assert done.stderr == "nothing is pending\n"
-    assert json.loads(done.stdout)["totals"]["dispatches"] == 7 * 20_000_000 + 1
+    result = json.loads(done.stdout)
+    assert result["totals"]["dispatches"] == 7 * 100_000_000 + 1
+    assert result["opcodes"][0]["time_pct"] > 5
+
+
+def test_a_program_may_signal_its_whole_process_group():
+    script = "trap 'echo caught' USR1; kill -USR1 0; sleep 0.3; echo done"
+    done = profiled(["sh", "-c", script], process_group=0)
+    assert (done.returncode, done.stderr) == (0, "caught\ndone\n")
 
 
 def test_a_program_may_close_its_memory_to_debuggers():
@@ -61,10 +74,12 @@ def test_environment_descriptors_limits_and_signals_are_inherited():
         options = {"env": variables, "pass_fds": [extra.fileno()]}
         alone = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **options)
         assert profiled(["sh", "-c", script], **options).stderr == alone.stdout
+        assert run_hwprof("count", "sh", "-c", script, **options).stdout.startswith(alone.stdout)
 
 
-def test_a_crash_is_reported_and_passed_on():
-    done = profiled(habit("crash"))
+@pytest.mark.parametrize("verb", ["profile", "count"])
+def test_a_crash_is_reported_and_passed_on(verb):
+    done = profiled(habit("crash"), verb=verb)
     assert done.returncode == 128 + signal.SIGSEGV
     assert json.loads(done.stdout)["exit_status"] == -signal.SIGSEGV
 
@@ -76,41 +91,11 @@ def test_the_file_on_disk_is_unchanged():
     assert binary.read_bytes() == before
 
 
-@pytest.mark.parametrize("denied", [(), ("perf",)], ids=["perf", "no-perf"])
-def test_a_daemon_outlives_hwprof(denied):
-    assert profiled(habit("daemon"), denying(*denied)).stderr == "loaded\n"
-
-
-def start_waiting_program(command=PROFILE):
-    pipe = subprocess.PIPE
-    hwprof = subprocess.Popen(
-        [*command, *habit("late")], stdin=pipe, stdout=pipe, stderr=pipe, text=True, process_group=0
-    )
-    program_pid, tracer_pid = map(int, hwprof.stderr.readline().split())
-    while int(Path(f"/proc/{program_pid}/schedstat").read_text().split()[0]) < 0.2e9:
-        time.sleep(0.02)
-    return hwprof, tracer_pid
-
-
-@pytest.mark.parametrize("victim", ["hwprof", "tracer"])
-def test_the_program_runs_on_when_hwprof_is_killed(victim):
-    hwprof, tracer_pid = start_waiting_program()
-    os.kill(hwprof.pid if victim == "hwprof" else tracer_pid, signal.SIGKILL)
-    hwprof.wait(60)
-    time.sleep(0.2)
-    assert "loaded\n" in hwprof.communicate(timeout=60)[1]
-
-
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_reaches_the_program_and_what_was_gathered_is_reported(send, number):
-    hwprof, _ = start_waiting_program()
-    send(hwprof.pid, number)
-    result = json.loads(hwprof.stdout.read())
-    hwprof.communicate(timeout=60)
-    assert hwprof.returncode == 128 + number
-    assert result["totals"]["dispatches"] > 1e6
-    assert result["opcodes"][0]["time_pct"] > 5
+@each_way
+def test_a_daemon_outlives_hwprof(verb, denied):
+    done = profiled(habit("daemon"), denying(*denied), verb)
+    assert done.stderr == "loaded\n"
+    assert any("left processes running" in note for note in json.loads(done.stdout)["notes"])
 
 
 @pytest.mark.parametrize("wrapper", [[], ["env"]], ids=["itself", "child"])

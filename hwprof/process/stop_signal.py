@@ -1,0 +1,52 @@
+"""The signal that stops a thread for the tracer, and that the program must never notice.
+
+A blocked signal would show in `sigpending` and `sigwait`. The C libraries keep signal 33 for
+themselves: they let no program block it or ask about it, and their handlers ignore a stray one.
+"""
+
+import contextlib
+import mmap
+import signal
+import struct
+
+from hwprof.process import procfs
+from hwprof.process.host import HOST
+from hwprof.process.remote import borrow
+from hwprof.process.tracer import Listener, Thread, Tracer
+
+RESERVED = 33
+_HANDLER_FLAGS = 0x1C000000  # SA_RESTORER, SA_ONSTACK and SA_RESTART
+
+
+def reserved_is_harmless(status: procfs.Status) -> bool:
+    """Whether it would do nothing if the tracer died. With no room to queue it, the kernel would
+    send SIGIO instead."""
+    return status.has_queue_room and procfs.has_signal(status.caught | status.ignored, RESERVED)
+
+
+def harmless_signal(status: procfs.Status) -> int | None:
+    """One that the thread does not block now, and that does nothing should the tracer die."""
+    usable = [RESERVED] if reserved_is_harmless(status) else []
+    # The loader's hook unblocks SIGURG for a moment, even in a thread that blocks everything.
+    if not all(procfs.has_signal(status.blocked, n) for n in (signal.SIGWINCH, signal.SIGVTALRM)):
+        ignored_by_default = signal.SIGURG, signal.SIGWINCH
+        usable += sorted(ignored_by_default, key=lambda n: procfs.has_signal(status.caught, n))
+    return next((each for each in usable if not procfs.has_signal(status.blocked, each)), None)
+
+
+class EmptyHandler(Listener):
+    """Gives each new program a handler for the reserved signal, which by default would kill it."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+
+    def executed(self, thread: Thread) -> None:
+        if procfs.has_signal(procfs.status(thread.tid).ignored, RESERVED):  # as after posix_spawn
+            return
+        with contextlib.suppress(OSError), borrow(self._tracer, thread) as remote:
+            access, flags = mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            handler = remote.call("mmap", 0, mmap.PAGESIZE, access, flags, -1, 0)
+            remote.memory.write(handler, HOST.return_instruction + HOST.signal_return)
+            restorer = handler + len(HOST.return_instruction)
+            action = remote.put(struct.pack("4Q", handler, _HANDLER_FLAGS, restorer, 0))
+            remote.call("rt_sigaction", RESERVED, action, 0, 8)
