@@ -40,19 +40,12 @@ def code_map(
 
 def code_map_of(run: "Run") -> list[Row]:
     """With the timer's samples, if there are enough of them, and the names that the profile has."""
-    from hwprof.analysis.rows import handler_names
+    from hwprof.analysis.rows import handler_names, samples_by_address
 
     if not run.interpreter:
         return []
     samples = samples_by_address(run) if run.time else None
     return code_map(run.interpreter.loop, samples, handler_names(run))
-
-
-def samples_by_address(run: "Run") -> dict[int, int]:
-    """The timer's samples in the interpreter's file."""
-    path = run.interpreter.binary.path if run.interpreter else None
-    found = ((run.places.address(at), n) for at, n in run.samples.items() if at[0] == path)
-    return {address: count for address, count in found if address is not None}
 
 
 def _pieces(loop: Loop, names: Mapping[int, str]) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from hwprof.analysis.audit.listing import instruction_text, parts_of
 from hwprof.analysis.audit.rules import FINDING_COLUMNS, findings
 from hwprof.analysis.audit.subject import Subject
 from hwprof.analysis.audit.usage import Usage
+from hwprof.analysis.rows import samples_by_address
 from hwprof.analysis.run import Run
 from hwprof.binary.arch.base import Instruction
 from hwprof.binary.loop import SHARED
@@ -21,7 +22,7 @@ def inspect_loop(run: Run, opcodes: list[Row]) -> dict[str, Table]:
     """`opcodes` are the profile's rows, busiest first."""
     if not run.interpreter:
         return {}
-    loop, samples = run.interpreter.loop, code_map.samples_by_address(run)
+    loop, samples = run.interpreter.loop, samples_by_address(run)
     used = {row["opcode"]: row for row in opcodes if row["opcode"] is not None}
     usage = Usage(loop.table.address, loop.binary.build_id, used, samples, "")
     subject = Subject(loop, usage)

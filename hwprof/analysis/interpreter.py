@@ -2,8 +2,10 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -11,16 +13,17 @@ from hwprof.analysis.places import Places
 from hwprof.binary.elf import Binary
 from hwprof.binary.functions import bounds_of
 from hwprof.binary.loop import Loop, choose_table, map_loop
+from hwprof.binary.origin import is_runtime
+from hwprof.binary.ranking import judge, rank, rivals
 from hwprof.binary.tables import Table, find_tables, promise
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
-from hwprof.process.patch import is_runtime
 from hwprof.record.recording import Part, Recording
 from hwprof.record.samples import Location
 
 _ENOUGH_SAMPLES = 40  # with fewer, the counts are the better guide to which loop is busiest
-_ENOUGH_DISPATCHES = 100_000
-_WORTH_NAMING = 0.02
+_FEW_DISPATCHES, _ENOUGH_DISPATCHES = 1000, 100_000
+_WORTH_NAMING, _BUSY = 0.02, 0.1  # shares of the samples
 _USUAL_HANDLERS, _MOST_TRIED = 32, 12
 
 
@@ -30,6 +33,10 @@ class Candidate:
     table: Table
     share: float  # of the samples, in the functions that hold its handlers
     dispatches: int | None
+
+    @property
+    def ran(self) -> bool:
+        return bool(self.share if self.dispatches is None else self.dispatches)
 
     @property
     def weight(self) -> float:
@@ -102,28 +109,64 @@ def find_interpreters(
     names: StrPath | None = None,
 ) -> list[Interpreter]:
     """The loops that ran, busiest first. `table` is the user's choice for the first."""
-    candidates = sorted(
-        _candidates(recording, places, samples), key=_evidence(samples), reverse=True
-    )
+    enough = sum(samples.values()) >= _ENOUGH_SAMPLES
+    counted = {path for (path, _), counts in recording.dispatches.items() if any(counts)}
+
+    def candidates(also: set[str]) -> list[Candidate]:
+        found = _candidates(recording, places, samples, also)
+        return sorted(found, key=_by_samples if enough else _by_counts, reverse=True)
+
+    def is_worked(candidate: Candidate) -> bool:
+        """Whether it did more than a reader of options or formats does."""
+        count = candidate.dispatches or 0
+        worked = candidate.share >= _BUSY if enough else count >= _FEW_DISPATCHES
+        return candidate.ran and (worked or names is not None)
+
     if table is not None:
-        chosen = _users_choice(candidates, table)
-        return [_map(chosen, names)]
-    found: list[Interpreter] = []
-    tried = 0
-    for candidate in candidates:
-        ran = candidate.share if candidate.dispatches is None else candidate.dispatches
-        if (
-            not ran
-            or tried == _MOST_TRIED
-            or (found and candidate.share * candidate.weight < _WORTH_NAMING)
-        ):
-            continue
-        if not any(_is_part_of(candidate, each) for each in found):
-            tried += 1
-            interpreter = _map(candidate, None)
-            if interpreter.loop.is_interpreter:
-                found.append(_map(candidate, names) if names and not found else interpreter)
+        return [_map(_users_choice(candidates(counted), table), names)]
+    likely = candidates(set() if enough else counted)
+    first = next(_loops(each for each in likely if _is_busy(each, enough)), None)
+    if not first:
+        likely = candidates(counted) if enough else likely
+        first = _main_loop(likely) or next(_loops(each for each in likely if is_worked(each)), None)
+    if not first:
+        return []
+    found = [_map(first, names)]
+    others = (each for each in likely if each.share * each.weight >= _WORTH_NAMING and each.ran)
+    for other in _loops(c for c in others if not any(_is_part_of(c, each) for each in found)):
+        found.append(_map(other, None))
     return found
+
+
+def _loops(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    tried = islice(candidates, _MOST_TRIED)
+    return (each for each in tried if judge(each.binary, each.table).score)
+
+
+def _is_busy(candidate: Candidate, enough_samples: bool) -> bool:
+    """Whether the run alone shows that this is the loop to report."""
+    if not enough_samples:
+        return (candidate.dispatches or 0) >= _ENOUGH_DISPATCHES
+    return candidate.ran and (candidate.share * candidate.weight >= _BUSY or candidate.share >= 0.5)
+
+
+def _main_loop(candidates: list[Candidate]) -> Candidate | None:
+    """With no busy loop, the code decides. A VM that compiles its programs, or hardly ran, may
+    have dispatched more through a minor table than through its own.
+    """
+
+    @cache
+    def main_table(binary: Binary) -> Table | None:
+        best = next((table for table, verdict in rank(binary).items() if verdict.sure), None)
+        return None if best is None or rivals(binary, best) else best
+
+    def is_main(each: Candidate) -> bool:
+        main = main_table(each.binary)
+        # A copy of the loop may have run in its place.
+        return main is not None and (each.table.is_like(main) if each.ran else each.table == main)
+
+    possible = [each for each in candidates if each.dispatches != 0]
+    return next(filter(is_main, sorted(possible, key=lambda each: not each.ran)), None)
 
 
 def _map(candidate: Candidate, names: StrPath | None) -> Interpreter:
@@ -136,18 +179,14 @@ def _is_part_of(candidate: Candidate, interpreter: Interpreter) -> bool:
     return same_file and interpreter.loop.owner(min(candidate.table.handlers)) is not None
 
 
-def _evidence(samples: dict[Location, int]) -> Callable[[Candidate], tuple[float, float]]:
-    def of_a_short_run(candidate: Candidate) -> tuple[float, float]:
-        # A VM's start-up may keep its lexer busier than its loop, so few dispatches prove nothing.
-        count = candidate.dispatches or 0
-        return count if count >= _ENOUGH_DISPATCHES else 0, promise(candidate.table)
+def _by_counts(candidate: Candidate) -> tuple[float, float]:
+    # A VM's start-up may keep its lexer busier than its loop, so few dispatches prove nothing.
+    count = candidate.dispatches or 0
+    return count if count >= _ENOUGH_DISPATCHES else 0, promise(candidate.table)
 
-    if sum(samples.values()) < _ENOUGH_SAMPLES:
-        return of_a_short_run
-    return lambda candidate: (
-        round(candidate.share + 0.01, 2) * candidate.weight,
-        candidate.dispatches or 0,
-    )
+
+def _by_samples(candidate: Candidate) -> tuple[float, float]:
+    return round(candidate.share + 0.01, 2) * candidate.weight, candidate.dispatches or 0
 
 
 def _users_choice(candidates: list[Candidate], text: str) -> Candidate:
@@ -161,16 +200,16 @@ def _users_choice(candidates: list[Candidate], text: str) -> Candidate:
 
 
 def _candidates(
-    recording: Recording, places: Places, samples: dict[Location, int]
+    recording: Recording, places: Places, samples: dict[Location, int], also: set[str]
 ) -> Iterator[Candidate]:
+    """The tables of the files that took time, and of those in `also`."""
     total = sum(samples.values()) or 1
     by_file: dict[str, dict[int, int]] = defaultdict(dict)
     for location, count in samples.items():
         if (address := places.address(location)) is not None:
             by_file[location[0]][address] = count
-    counted = {path for (path, _), counts in recording.dispatches.items() if any(counts)}
     busy = {path for path, found in by_file.items() if sum(found.values()) >= _WORTH_NAMING * total}
-    for path in sorted(busy | counted if total < _ENOUGH_SAMPLES else busy):
+    for path in sorted(busy | also):
         binary = places.binary(path)
         if not binary or is_runtime(binary):
             continue

@@ -34,10 +34,8 @@ class _Events:
                 continue
             if run.totals.sources[metric] == "hardware" and (shares := run.shares(metric)):
                 shares.rescale(total)
-                self.by_handler[metric], self.by_function[metric] = (
-                    shares.handlers,
-                    shares.functions,
-                )
+                self.by_handler[metric] = shares.handlers
+                self.by_function[metric] = shares.functions
                 self.sampled.add(metric)
             elif model:
                 scale = total / (model.totals[metric] or 1)
@@ -76,9 +74,8 @@ def _aliases(run: Run) -> dict[int, list[Opcode]]:
     """The opcodes that lead to each handler, the most dispatched first."""
     found = defaultdict(list)
     counts = run.dispatches or Counter()
-    for opcode in sorted(
-        run.interpreter.loop.opcodes if run.interpreter else (), key=lambda o: -counts[o.number]
-    ):
+    opcodes = run.interpreter.loop.opcodes if run.interpreter else []
+    for opcode in sorted(opcodes, key=lambda opcode: -counts[opcode.number]):
         if opcode.address:
             found[opcode.address].append(opcode)
     return found
@@ -173,18 +170,14 @@ def _tidy(row: Row, columns: list[str]) -> Row:
     return {column: counts.get(column, row.get(column)) for column in columns}
 
 
+def samples_by_address(run: Run) -> dict[int, int]:
+    """The timer's samples in the interpreter's file."""
+    path = run.interpreter.binary.path if run.interpreter else None
+    found = ((run.places.address(at), n) for at, n in run.samples.items() if at[0] == path)
+    return {address: count for address, count in found if address is not None}
+
+
 def _hot_code(run: Run) -> list[Row]:
     """Timer samples at each instruction of the interpreter's file."""
-    path = run.interpreter.binary.path if run.interpreter else None
-    found = Counter(
-        {
-            run.places.address(place): count
-            for place, count in run.samples.items()
-            if place[0] == path
-        }
-    )
-    found.pop(None, None)
-    return [
-        {"address": address, "samples": count}
-        for address, count in sorted(found.most_common(_MOST_HOT_ADDRESSES))
-    ]
+    found = Counter(samples_by_address(run)).most_common(_MOST_HOT_ADDRESSES)
+    return [{"address": address, "samples": count} for address, count in sorted(found)]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from hwprof.analysis.audit.baseline import changes
-from hwprof.analysis.audit.discover import ASKED_FOR, Discovery, discover, open_program
+from hwprof.analysis.audit.discover import ASKED_FOR, NAMED, Discovery, discover, open_program
 from hwprof.analysis.audit.gate import failures, gate_rules
 from hwprof.analysis.audit.listing import disassembly, disassembly_diff
 from hwprof.analysis.audit.report import audit_result
@@ -63,8 +63,9 @@ def _examine(
     path: StrPath, table: str | int | None, names: StrPath | None, usage: Usage | None
 ) -> tuple[Subject, Discovery]:
     program = open_program(path)
+    wanted = usage.table if usage and table is None else table
     try:
-        discovery = discover(program, usage.table if usage and table is None else table)
+        discovery = discover(program, wanted, names)
     except HwprofError as error:
         raise usage.mismatch(program.path) if usage and table is None else error from None
     loop = map_loop(discovery.chosen.binary, discovery.chosen.table, names)
@@ -87,10 +88,9 @@ def _compare(
         if opcode is not None:
             raise HwprofError("A saved audit has no code to compare.", "Name the old build itself.")
     else:
-        chosen_by_hand = result.table["reason"] == ASKED_FOR
-        old_subject, discovery = _counterpart(
-            baseline, result.table if chosen_by_hand else None, names
-        )
+        # Where the code alone did not choose the new build's table, it may not choose the old's.
+        like = result.table if result.table["reason"] in (ASKED_FOR, NAMED) else None
+        old_subject, discovery = _counterpart(baseline, like, names)
         old = audit_result(old_subject, discovery)
         if opcode is not None:
             result.tables["disassembly_diff"] = disassembly_diff(old_subject, subject, opcode)
@@ -107,10 +107,8 @@ def _compare(
 def _counterpart(
     path: StrPath, like: Row | None, names: StrPath | None
 ) -> tuple[Subject, Discovery]:
-    """The old build's loop: its best, or the one most like a table that the user chose."""
-    discovery = discover(open_program(path))
-    if like:
-        discovery.prefer(like)
+    """The old build's loop: its best, or the one most like a table of the new build."""
+    discovery = discover(open_program(path), like=like)
     chosen = discovery.chosen
     try:
         loop = map_loop(chosen.binary, chosen.table, names)
@@ -120,7 +118,7 @@ def _counterpart(
 
 
 def _is_saved(path: StrPath) -> bool:
-    if not os.path.isfile(path):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
         return file.read(1) == b"{"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hwprof.binary.arch import architecture
-from hwprof.binary.arch.base import NEXT, Instruction, Kind, Meaning
+from hwprof.binary.arch.base import NEXT, TARGET, Instruction, Kind, Meaning, Move
 from hwprof.binary.elf import Binary, per_binary
 from hwprof.binary.functions import bounds_of, plt_stub
 from hwprof.binary.pointers import pointers_of
@@ -26,12 +26,24 @@ class Code:
         self.bounds = bounds_of(binary)
         self.decoded: dict[int, Instruction] = {}
         self._returns: dict[int, bool] = {}
+        self._thunks = self.arch.thunks(binary)
+
+    def _decode(self, address: int, size: int) -> Iterator[Instruction]:
+        decoded = self.arch.decode(self.binary.read(address, size), address)
+        return map(self._through_thunk, decoded) if self._thunks else decoded
+
+    def _through_thunk(self, instruction: Instruction) -> Instruction:
+        """A jump to a retpoline is the indirect jump that it stands for."""
+        kind, target = instruction.meaning.kind, instruction.meaning.target
+        if target not in self._thunks or kind is Kind.BRANCH:
+            return instruction
+        indirect = Meaning(kind, moves=(Move(TARGET, self._thunks[target]),))
+        return instruction._replace(meaning=indirect)
 
     def at(self, address: int) -> Instruction:
         """The instruction here. What cannot be decoded is a trap, which ends every path."""
-        if address not in self.decoded:
-            raw = self.binary.read(address, _CHUNK) if self.binary.is_code(address) else b""
-            for instruction in self.arch.decode(raw, address):
+        if address not in self.decoded and self.binary.is_code(address):
+            for instruction in self._decode(address, _CHUNK):
                 if instruction.address in self.decoded:
                     break
                 self.decoded[instruction.address] = instruction
@@ -48,7 +60,7 @@ class Code:
         """The code around an address. The first few may be nonsense, until decoding is in step."""
         start = max(self.bounds.around(address).start, (address - before) & ~3)
         while start <= address:
-            found = list(self.arch.decode(self.binary.read(start, address + after - start), start))
+            found = list(self._decode(start, address + after - start))
             if found and found[-1].end > address:
                 return found
             start = (found[-1].end if found else start) + self.arch.instruction_alignment

@@ -1,7 +1,10 @@
 """A dispatch table, and how to read one's entries."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property, wraps
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -15,9 +18,11 @@ from hwprof.binary.values import Value
 
 MAX_ENTRIES = 1 << 16
 MAX_PARTS = 3
+MAX_STRIDE = 64  # bytes of a record that holds an entry
 MIN_HANDLERS = 5
 
 Style = Literal["switch", "goto", "functions", "tail-call"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,14 +50,21 @@ class Table:
     def span(self) -> range:
         return range(self.address, self.end)
 
-    @property
+    @cached_property
     def handlers(self) -> set[int]:
         return set(self.targets) - {0}
 
-    @property
+    @cached_property
     def by_opcode(self) -> dict[int, int]:
         """The target of each entry that has one."""
         return {n: target for n, target in enumerate(self.targets, self.first_opcode) if target}
+
+    @cached_property
+    def handled(self) -> set[int]:
+        """The opcodes that do not go to the handler that most share, presumably the default."""
+        targets = self.by_opcode
+        default, sharers = Counter(targets.values()).most_common(1)[0]
+        return {n for n, target in targets.items() if target != default or sharers == 1}
 
     @property
     def of_functions(self) -> bool:
@@ -65,6 +77,19 @@ class Table:
         pairs = set(zip(self.targets, other.targets, strict=False))
         fewest = min(len(set(self.targets)), len(set(other.targets)))
         return len(self.targets) == len(other.targets) and len(pairs) <= 1.1 * fewest
+
+
+def per_table(compute: Callable[[Binary, Table], T]) -> Callable[[Binary, Table], T]:
+    """Compute something once for each table of an open file."""
+
+    @wraps(compute)
+    def cached(binary: Binary, table: Table) -> T:
+        known: dict[int, T] = binary.derived.setdefault(compute, {})
+        if table.address not in known:
+            known[table.address] = compute(binary, table)
+        return known[table.address]
+
+    return cached
 
 
 def offset_targets(

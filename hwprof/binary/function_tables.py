@@ -6,7 +6,7 @@ from hwprof.binary.arch import architecture
 from hwprof.binary.arch.base import MEMORY, TARGET, UNKNOWN, Instruction, Kind
 from hwprof.binary.arrays import Addresses, gather, within
 from hwprof.binary.elf import Binary
-from hwprof.binary.entries import MIN_HANDLERS, Table, leading
+from hwprof.binary.entries import MAX_STRIDE, MIN_HANDLERS, Table, leading
 from hwprof.binary.flow import Flow, lookups_near
 from hwprof.binary.functions import bounds_of
 from hwprof.binary.pointers import pointers_of
@@ -14,7 +14,6 @@ from hwprof.binary.references import references_of
 from hwprof.binary.symbols import exported_symbols
 from hwprof.binary.values import State, Value
 
-_MAX_STRIDE = 64
 _SITES_TRIED = 6
 _HANDLERS_TRIED = 8
 # Proving that a table is only called through takes time, which a small table is not worth.
@@ -72,12 +71,12 @@ def function_table(binary: Binary, address: int, count: int, slots: Addresses) -
     """The table at `address`, if it is one. `slots` are its pointers to code."""
     sites = _sites(binary, address)
     stride = int(np.gcd.reduce(np.diff(slots)))
-    if not sites or stride > _MAX_STRIDE:
+    if not sites or stride > MAX_STRIDE:
         return None
     field = int(slots[0] - address) % stride
     # C++ pointers to members are pairs whose second word is zero. They are used in many ways.
     members = stride == 16 and not gather(binary, slots + 8, "<i8").any() and not field
-    members = members and len(slots) >= count // 2 - 1
+    members = members and slots[-1] == address + stride * (len(slots) - 1)
     if not members and not any(_indexes(binary, site, stride) for site in sites[:_SITES_TRIED]):
         return None
     values = pointers_of(binary).array(address, count)[field // 8 :: stride // 8]

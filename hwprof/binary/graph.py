@@ -7,8 +7,8 @@ from functools import cached_property
 from hwprof.binary.arch import architecture
 from hwprof.binary.arch.base import Instruction, Kind
 from hwprof.binary.code import code_of
-from hwprof.binary.elf import Binary, per_binary
-from hwprof.binary.entries import Table
+from hwprof.binary.elf import Binary
+from hwprof.binary.entries import Table, per_table
 from hwprof.binary.flow import Block, Flow
 from hwprof.binary.function_tables import Uses, functions_using
 from hwprof.binary.functions import bounds_of
@@ -39,9 +39,9 @@ class Graph:
             self.table = self._renumbered(table)
             self.tables = [self.table, *self._aliases()]
             self.sites = sorted(b.last.address for b in self.blocks.values() if self._dispatches(b))
-        sites = set(self.sites)
+        self.site_set = frozenset(self.sites)
         for block in self.blocks.values():
-            if block.last.address in sites and block.last.meaning.kind is Kind.JUMP:
+            if block.last.address in self.site_set and block.last.meaning.kind is Kind.JUMP:
                 block.successors = []
 
     def _explore_jumps(self) -> None:
@@ -51,9 +51,8 @@ class Graph:
             users = [span.start for span in functions_using(self.binary, self.table)]
             self.entries = [start for start in users if start not in handlers]
             self.entries = [start for start in self.entries if bounds.is_entry(start)]
-        elif (
-            bounds.index(handlers[0]) is None
-        ):  # then the loop starts about where the table is used
+        elif bounds.index(handlers[0]) is None:
+            # With no function bounds, the loop starts about where the table is used.
             uses = references_of(self.binary).to(self.table.address)[:1]
             self.entries = [code_of(self.binary).holding(site).address for site in uses]
         else:
@@ -155,21 +154,28 @@ class Graph:
         return bodies
 
     @cached_property
+    def variety(self) -> float:
+        """Low where the handlers are stamped from one pattern, and only forward to other code."""
+        bodies = [self.bodies[handler] for handler in self.table.handlers]
+        shapes = {tuple(i.mnemonic for b in body for i in b.instructions) for body in bodies}
+        return len(shapes) / len(bodies)
+
+    @cached_property
     def routes(self) -> dict[int, int | None]:
         if self.table.style == "functions":
             goals = [s for s, b in self.blocks.items() if b.last.meaning.kind is Kind.RETURN]
         else:
-            sites = set(self.sites)
-            goals = [s for s, b in self.blocks.items() if b.last.address in sites]
+            goals = [s for s, b in self.blocks.items() if b.last.address in self.site_set]
         return shortest_routes(self.blocks, goals)
 
     def fast_path(self, start: int) -> list[Instruction]:
         """The shortest way from a block to the next dispatch (or return, if handlers return)."""
         return follow(self.blocks, self.routes, start)
 
-    @cached_property
-    def site_set(self) -> frozenset[int]:
-        return frozenset(self.sites)
+    @property
+    def entry_path(self) -> list[Instruction]:
+        """The shortest way from outside to the first dispatch."""
+        return next(filter(None, map(self.fast_path, self.entries)), [])
 
     @cached_property
     def calling_path(self) -> list[Instruction]:
@@ -210,13 +216,6 @@ def _is_field(flow: Flow, site: int) -> bool:
     return isinstance(value.origin, tuple) and len(value.origin) == 4 and not value.table
 
 
-@per_binary
-def _graphs(binary: Binary) -> dict[int, Graph]:
-    return {}
-
-
+@per_table
 def graph_of(binary: Binary, table: Table) -> Graph:
-    graphs = _graphs(binary)
-    if table.address not in graphs:
-        graphs[table.address] = Graph(binary, table)
-    return graphs[table.address]
+    return Graph(binary, table)

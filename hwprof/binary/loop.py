@@ -9,17 +9,16 @@ import numpy as np
 
 from hwprof.binary.elf import Binary
 from hwprof.binary.entries import Table
-from hwprof.binary.functions import bounds_of
 from hwprof.binary.graph import Graph, graph_of
 from hwprof.binary.names.choose import Naming, choose_names
 from hwprof.binary.paths import SHARED
 from hwprof.binary.ranking import judge
 from hwprof.binary.symbols import name_at
-from hwprof.binary.tables import find_tables
+from hwprof.binary.tables import find_tables, function_of
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
 
-__all__ = ["SHARED", "Loop", "Opcode", "choose_table", "map_loop"]
+__all__ = ["SHARED", "Loop", "Opcode", "choose_table", "function_of", "map_loop"]
 
 _MAX_ALIGNMENT = 4096  # a file is loaded at a multiple of the page size, and no more is known
 _COPY_HANDLERS = 16
@@ -132,14 +131,6 @@ def _same_proportions(one: Graph, other: Graph) -> bool:
     sizes = [(size(one, ours), size(other, theirs)) for ours, theirs in pairs]
     logarithms = np.log1p(sizes).T
     return bool(logarithms.std(axis=1).all() and np.corrcoef(logarithms)[0, 1] > 0.75)
-
-
-def function_of(binary: Binary, table: Table) -> str | None:
-    """The name of the function that holds a table's labels, or of a table of functions."""
-    if table.of_functions:
-        return name_at(binary, table.address)
-    middle = sorted(table.handlers)[len(table.handlers) // 2]
-    return name_at(binary, bounds_of(binary).around(middle).start)
 
 
 def choose_table(tables: Sequence[Table], text: str | int, binary: Binary | None = None) -> Table:

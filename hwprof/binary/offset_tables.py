@@ -12,20 +12,14 @@ from hwprof.binary.elf import Binary
 from hwprof.binary.entries import MIN_HANDLERS, Table, targets_of_jump
 from hwprof.binary.flow import Flow, lookups_near
 from hwprof.binary.functions import bounds_of
-from hwprof.binary.references import references_of
+from hwprof.binary.references import label_references, references_of
 from hwprof.binary.values import State, Value
 
 
 def label_difference_tables(binary: Binary) -> Iterator[Table]:
     references, bounds = references_of(binary), bounds_of(binary)
-    to_code = within(references.targets, binary.code_ranges)
-    sites, labels = references.sites[to_code], references.targets[to_code]
-    own = bounds.regions(sites) == bounds.regions(labels)
-    # Handlers written in assembly are measured from the start of their code, which has a frame.
-    foreign = bounds.are_starts(labels) & ~bounds.are_entries(labels)
-    wanted = (own & ~bounds.are_entries(labels)) | foreign
     unresolved = defaultdict(set)
-    for site, label in zip(sites[wanted].tolist(), labels[wanted].tolist(), strict=True):
+    for site, label in label_references(binary):
         near = [v for v, jumped in lookups_near(binary, site) if jumped and v.address == label]
         lookup = near[0].lookup if near else None
         function = bounds.around(site)
@@ -37,8 +31,8 @@ def label_difference_tables(binary: Binary) -> Iterator[Table]:
         else:
             yield from estimate
     for function, bases in unresolved.items():
-        inside = within(references.sites, [function]) & ~to_code
-        arrays = distinct(references.targets[inside])
+        taken = distinct(references.targets[within(references.sites, [function])])
+        arrays = taken[~within(taken, binary.code_ranges)]
         if any(_could_index(binary, arrays, base) for base in sorted(bases)[:8]):
             yield from _traced_tables(binary, function, bases)
 

@@ -16,7 +16,7 @@ from hwprof.binary.symbols import name_at
 from hwprof.errors import HwprofError
 from hwprof.toolchain import Toolchain, recognise
 
-_RUNTIME = re.compile(r"(ld-linux|ld-musl|lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+|c\+\+)\.so)")
+_RUNTIME = re.compile(r"ld-|lib(c|m|mvec|dl|rt|util|pthread|gcc_s|stdc\+\+|c\+\+)(\.|-\d)")
 _RUNTIME_FUNCTIONS = re.compile(
     r"(5gimli|9addr2line|11miniz_oxide|14rustc_demangle)\d|^_ZN(4core|3std)"  # Rust's backtraces
     r"|^(execute_cfa_program|execute_stack_op|d_print_|d_count_|cplus_demangle)"  # C++ exceptions
@@ -45,6 +45,11 @@ def toolchain_of(binary: Binary, function: int) -> Toolchain:
     return (
         whole if whole.compiler else recognise(b[0].decode(errors="replace") for b in banners if b)
     )
+
+
+def is_runtime(binary: Binary) -> bool:
+    """The C and C++ runtimes hold no interpreter, and every process has them."""
+    return bool(_RUNTIME.match(binary.soname or ""))
 
 
 def is_runtime_code(binary: Binary, address: int) -> bool:

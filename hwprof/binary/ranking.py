@@ -4,21 +4,24 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hwprof.binary.arch import architecture
-from hwprof.binary.arch.base import MEMORY, Instruction, Kind
+from hwprof.binary.arch.base import Instruction, Kind
 from hwprof.binary.arrays import joined
 from hwprof.binary.code import code_of
+from hwprof.binary.doubts import advances_counter, doubt_about
 from hwprof.binary.elf import Binary
-from hwprof.binary.entries import Table
+from hwprof.binary.entries import Table, per_table
 from hwprof.binary.flow import Flow, forget_clobbered
 from hwprof.binary.graph import Graph, graph_of
 from hwprof.binary.origin import is_runtime_code
 from hwprof.binary.paths import calls_in_loops, feeding, loads_memory
-from hwprof.binary.tables import promise
+from hwprof.binary.tables import find_tables, promise
 from hwprof.binary.values import Evaluator, State
 
 _STEPPED = "a loop calls it for each instruction"
 _STEP_WEIGHT = 0.2
 _RUNTIME_WEIGHT = 0.02  # printf and the unwinder are interpreters too, but not the user's
+_MOST_JUDGED = 64
+_CLOSE, _FAR = 0.7, 3  # times the best score, which a sure and a doubtful rival must pass
 _PATHS_TRIED = 9
 _FEW = 16
 _MANY = 64  # cases, with which a switch on what a call decoded is taken for an interpreter
@@ -28,17 +31,26 @@ _BRISK = 30  # instructions from one dispatch to the next, in the lighter handle
 
 
 class Verdict(NamedTuple):
-    """`score` is at most the table's promise, and 0 for what is not an interpreter."""
+    """`score` is at most the table's promise, and 0 for what is not an interpreter.
+
+    Unless the verdict is `sure`, only a run or the user can say that it is one.
+    """
 
     score: float
     reason: str
+    sure: bool = False
 
 
+@per_table
 def judge(binary: Binary, table: Table) -> Verdict:
-    verdict = _judge_code(graph_of(binary, table))
-    if verdict.score and is_runtime_code(binary, max(table.targets)):
-        return Verdict(verdict.score * _RUNTIME_WEIGHT, "part of the language's runtime")
-    return verdict
+    graph = graph_of(binary, table)
+    score, reason, _ = _judge_code(graph)
+    if not score:
+        return Verdict(0, reason)
+    if is_runtime_code(binary, max(table.targets)):
+        return Verdict(score * _RUNTIME_WEIGHT, "it is part of the language's runtime")
+    doubt = doubt_about(graph)
+    return Verdict(score, doubt or reason, sure=not doubt)
 
 
 def _judge_code(graph: Graph) -> Verdict:
@@ -61,7 +73,7 @@ def _judge_code(graph: Graph) -> Verdict:
         if _is_sparse(table) and len(paths[len(paths) // 2]) > _BRISK:
             return Verdict(0, "few cases far apart, like a lexer's")
     briskness = min(1, _BRISK / len(paths[len(paths) // 10]))
-    score = promise(table) * _share_returning(graph) * briskness * _variety(graph) ** 0.5
+    score = promise(table) * _share_returning(graph) * briskness * graph.variety**0.5
     return Verdict(score, f"{len(paths)} handlers dispatch again")
 
 
@@ -76,19 +88,11 @@ def _share_returning(graph: Graph) -> float:
     )
 
 
-def _variety(graph: Graph) -> float:
-    """Low where the handlers are stamped from one pattern, and only forward to other code."""
-    bodies = [graph.bodies[handler] for handler in graph.table.handlers]
-    shapes = {tuple(i.mnemonic for block in body for i in block.instructions) for body in bodies}
-    return len(shapes) / len(bodies)
-
-
 def _judge_single_step(graph: Graph) -> Verdict:
     """A function that runs one instruction a call."""
-    table = graph.table
-    path = next(filter(None, map(graph.fast_path, graph.entries)), [])
+    table, path = graph.table, graph.entry_path
     decodes = len(table.handlers) >= _MANY and any(i.meaning.kind is Kind.CALL for i in path)
-    steps = table.style == "switch" and (decodes or _advances_counter(graph, path))
+    steps = table.style == "switch" and (decodes or advances_counter(graph))
     if steps and not _is_sparse(table) and _is_called_in_loop(graph.binary, graph.entries[0]):
         return Verdict(promise(table) * _STEP_WEIGHT, _STEPPED)
     return Verdict(0, "its cases do not lead back to it")
@@ -96,21 +100,6 @@ def _judge_single_step(graph: Graph) -> Verdict:
 
 def _is_sparse(table: Table) -> bool:
     return len(table.handlers) < min(_FEW, len(table.targets) / 2)
-
-
-def _advances_counter(graph: Graph, path: list[Instruction]) -> bool:
-    """Whether the opcode is fetched by way of a field that the function also writes."""
-
-    def field(instruction: Instruction) -> str:
-        """The offset in a memory operand. Its base may be in any register."""
-        inside = instruction.operands.partition("[")[2].partition("]")[0]
-        return "rip" if "rip" in inside else inside.partition(" ")[2]
-
-    loads = filter(loads_memory, feeding(path, architecture(graph.binary).result))
-    pointers = {field(load) for load in list(loads)[2:]}  # after the table and the opcode
-    everything = graph.flow.instructions.values()
-    stores = (i for i in everything if any(move.to == MEMORY for move in i.meaning.moves))
-    return any(field(store) in pointers for store in stores)
 
 
 def _is_called_in_loop(binary: Binary, function: int) -> bool:
@@ -141,17 +130,30 @@ def _tables_consulted(graph: Graph, path: list[Instruction]) -> int:
     return len(tables - {None, graph.table.address})
 
 
-def rank(binary: Binary, tables: list[Table], floor: float = 0) -> dict[Table, Verdict]:
-    """Verdicts, best first, on as many tables as it takes to be sure of the best above `floor`."""
+def rank(binary: Binary, floor: float = 0) -> dict[Table, Verdict]:
+    """Verdicts, sure ones first, on enough tables to know the best above `floor` and its rivals."""
     verdicts: dict[Table, Verdict] = {}
-    for table in sorted(tables, key=promise, reverse=True):
+    best = 0.0
+    for table in find_tables(binary)[:_MOST_JUDGED]:
         if promise(table) < floor:
             break
-        verdicts[table] = judge(binary, table)
-        floor = max(floor, verdicts[table].score)
+        verdict = verdicts[table] = judge(binary, table)
+        if verdict.sure and verdict.score > best:
+            best = verdict.score
+            floor = max(floor, best * (1 if table.style == "goto" else _CLOSE))
 
-    order = sorted(verdicts, key=lambda table: -verdicts[table].score)
+    order = sorted(verdicts, key=lambda table: (not verdicts[table].sure, -verdicts[table].score))
     # Of a loop's copies, the smallest is the one without debugging hooks.
-    copies = [t for t in order if t.is_like(order[0]) and verdicts[t].score > 0.8 * floor]
+    copies = [t for t in order if t.is_like(order[0]) and verdicts[t].score > 0.8 * best > 0]
     copies.sort(key=lambda table: len(graph_of(binary, table).flow.instructions))
     return {table: verdicts[table] for table in (*copies, *order)}
+
+
+def rivals(binary: Binary, table: Table) -> list[Table]:
+    """Other loops of the file that are about as likely as this switch to be its main one."""
+    if table.style != "switch":
+        return []
+    verdicts, graph = rank(binary), graph_of(binary, table)
+    least = {True: _CLOSE * verdicts[table].score, False: _FAR * verdicts[table].score}
+    close = [other for other, verdict in verdicts.items() if verdict.score > least[verdict.sure]]
+    return [t for t in close if not t.is_like(table) and min(t.handlers) not in graph.blocks]

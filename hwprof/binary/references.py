@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from hwprof.binary.arch import architecture
-from hwprof.binary.arrays import Addresses, distinct, joined
+from hwprof.binary.arrays import Addresses, distinct, joined, within
 from hwprof.binary.elf import Binary, per_binary
+from hwprof.binary.functions import bounds_of
 from hwprof.binary.pointers import pointers_of
 from hwprof.binary.symbols import STT_OBJECT, own_symbols
 
@@ -68,3 +69,15 @@ def _outside_objects(binary: Binary, addresses: Addresses) -> Addresses:
 @per_binary
 def references_of(binary: Binary) -> References:
     return References(binary)
+
+
+@per_binary
+def label_references(binary: Binary) -> list[tuple[int, int]]:
+    """Where the code takes the address of a label, as opposed to a function; and that label."""
+    references, bounds = references_of(binary), bounds_of(binary)
+    to_code = within(references.targets, binary.code_ranges)
+    sites, labels = references.sites[to_code], references.targets[to_code]
+    own = bounds.regions(sites) == bounds.regions(labels)
+    # Handlers written in assembly are measured from the start of their code, which has a frame.
+    wanted = (own | bounds.are_starts(labels)) & ~bounds.are_entries(labels)
+    return list(zip(sites[wanted].tolist(), labels[wanted].tolist(), strict=True))

@@ -1,5 +1,6 @@
 """Symbol tables: the file's own, and that of its separate debug file."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ SYMBOL = np.dtype(
         ("size", "<i8"),
     ]
 )
+_COPY_SUFFIX = re.compile(r"\.(isra|constprop|part|lto_priv|llvm|cold)\b.*|(?<=17h)[0-9a-f]{16}E$")
 
 
 class Symbol(NamedTuple):
@@ -86,3 +88,8 @@ def name_at(binary: Binary, address: int) -> str | None:
         if symbols := list(table.at(address)):
             return min(symbols, key=lambda s: (not s.type, s.name[:1] == "_", len(s.name))).name
     return None
+
+
+def stable_name(symbol: str) -> str:
+    """Without what changes from build to build: the suffix of a compiler's copy, or Rust's hash."""
+    return _COPY_SUFFIX.sub("", symbol)

@@ -10,16 +10,17 @@ from hwprof.binary.arrays import Addresses, among, distinct, gather, joined, wit
 from hwprof.binary.code import code_of
 from hwprof.binary.elf import Binary, per_binary
 from hwprof.binary.entries import MAX_ENTRIES, MIN_HANDLERS, Style, Table, labels_of, offset_targets
+from hwprof.binary.filled_tables import filled_tables
 from hwprof.binary.flow import lookups_near
 from hwprof.binary.function_tables import function_table
 from hwprof.binary.functions import bounds_of, plt_stub
 from hwprof.binary.offset_tables import label_difference_tables
 from hwprof.binary.pointers import pointers_of
 from hwprof.binary.references import references_of
-from hwprof.binary.symbols import own_symbols
+from hwprof.binary.symbols import name_at, own_symbols
 from hwprof.binary.values import Lookup
 
-__all__ = ["Table", "find_tables", "promise"]
+__all__ = ["Table", "find_tables", "function_of", "promise"]
 
 # Programs have many switches and tables of functions, but take labels' addresses only to dispatch.
 _STYLE_WEIGHTS = {"goto": 4.0, "tail-call": 4.0, "switch": 1.0, "functions": 1.0}
@@ -28,13 +29,22 @@ _STYLE_WEIGHTS = {"goto": 4.0, "tail-call": 4.0, "switch": 1.0, "functions": 1.0
 @per_binary
 def find_tables(binary: Binary) -> list[Table]:
     """Candidates, likeliest first, by a look that is quick enough while a program is stopped."""
-    tables = [*_pointer_tables(binary), *_switch_tables(binary), *label_difference_tables(binary)]
-    return sorted({table.address: table for table in tables}.values(), key=promise, reverse=True)
+    searches = _pointer_tables, _switch_tables, label_difference_tables, filled_tables
+    tables = {table.address: table for search in searches for table in search(binary)}
+    return sorted(tables.values(), key=promise, reverse=True)
 
 
 def promise(table: Table) -> float:
     """How much the table alone looks like an interpreter's."""
     return len(table.handlers) * _STYLE_WEIGHTS[table.style]
+
+
+def function_of(binary: Binary, table: Table) -> str | None:
+    """The name of the function that holds a table's labels, or of a table of functions."""
+    if table.of_functions:
+        return name_at(binary, table.address)
+    middle = sorted(table.handlers)[len(table.handlers) // 2]
+    return name_at(binary, bounds_of(binary).around(middle).start)
 
 
 def _jump_through(binary: Binary, table: int) -> Lookup | None:
@@ -107,6 +117,8 @@ def _run_starts(binary: Binary, slots: Addresses) -> Addresses:
 def _label_table(binary: Binary, address: int, count: int, label: int) -> Table | None:
     bounds, references = bounds_of(binary), references_of(binary)
     targets = tuple(labels_of(binary, label, pointers_of(binary).array(address, count)).tolist())
+    if ends := _marks_handlers_ends(targets):
+        targets = targets[: targets.index(0)]
     if len(set(targets) - {0}) < MIN_HANDLERS or plt_stub(binary, label):
         return None
     # `table[opcode - 1]` may be compiled as `(table - 1)[opcode]`.
@@ -119,7 +131,15 @@ def _label_table(binary: Binary, address: int, count: int, label: int) -> Table 
     homes = {bounds.around(target) for target in (min(filter(None, targets)), max(targets))}
     own = lookup or any(site in home for site in references.to(address) for home in homes)
     doubt = None if own else "The function that the table points into does not use it."
-    return Table(address, 8, None, targets, style, first, doubt)
+    copied = "The table also marks where its handlers end, so the VM may copy their code."
+    return Table(address, 8, None, targets, style, first, copied if ends else doubt)
+
+
+def _marks_handlers_ends(targets: tuple[int, ...]) -> bool:
+    """Whether a null ends the handlers, and two or more lists of as many labels follow it."""
+    count = targets.index(0) if targets.count(0) == 1 else 0
+    lists, extra = divmod(len(targets) - count - 1, count or 1)
+    return count >= 64 and lists >= 2 and extra <= 4
 
 
 def _is_compilers(binary: Binary, address: int, lookup: Lookup) -> bool:

@@ -8,7 +8,9 @@ import typer
 from hwprof.cli import output, running
 
 
+@output.options()
 def command(
+    destination: output.Output,
     binary: Annotated[str, typer.Argument(help="An executable or shared library. It is not run.")],
     table: running.TableOption = None,
     names: running.NamesOption = None,
@@ -32,11 +34,6 @@ def command(
     min_dispatch_sites: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Exit 1 with fewer dispatch jumps.")
     ] = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Where is each handler, how is it aligned, did the compiler merge the dispatch?
 
@@ -44,7 +41,6 @@ def command(
     """
     from hwprof.api.audit import audit
 
-    destination = output.Output(format, save, force, everything, html=html)
     result = audit(
         binary,
         table=table,

@@ -6,7 +6,6 @@ import subprocess
 from hwprof.binary.elf import Binary
 from hwprof.binary.loop import map_loop
 from hwprof.binary.ranking import rank
-from hwprof.binary.tables import find_tables
 from tests.support import need
 
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
@@ -20,7 +19,13 @@ def tool(program, *arguments):
 
 def best_loop(path, names=None):
     binary = Binary(path)
-    return map_loop(binary, next(iter(rank(binary, find_tables(binary)))), names)
+    return map_loop(binary, next(iter(rank(binary))), names)
+
+
+def compile_text(text, folder, *flags, suffix="c"):
+    (folder / f"x.{suffix}").write_text(text)
+    subprocess.run([need("gcc"), "-O2", f"x.{suffix}", *flags, "-o", "x"], cwd=folder, check=True)
+    return folder / "x"
 
 
 def stripped(path, folder, prefix=""):

@@ -1,10 +1,7 @@
 import os
 import re
-import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import hwprof
 from hwprof.binary.elf import Binary
@@ -112,20 +109,6 @@ def test_a_pipe_or_folder_is_refused_without_waiting(tmp_path):
 
 def test_a_debug_file_is_not_mistaken_for_the_program(tmp_path):
     program = build_vm("goto", "gcc", "-O2 -g")
-    subprocess.run(["objcopy", "--only-keep-debug", program, tmp_path / "debug"], check=True)
+    tool("objcopy", "--only-keep-debug", program, tmp_path / "debug")
     with pytest.raises(HwprofError, match="no code"):
         hwprof.audit(tmp_path / "debug")
-
-
-@given(st.randoms(use_true_random=True))
-def test_damage_gives_an_audit_or_a_message(tmp_path_factory, random):
-    contents = bytearray(build_vm("goto", "gcc", "-O2 -g").read_bytes())
-    for _ in range(20):
-        region = random.choice([range(2048), range(len(contents)), range(-2500, 0)])
-        contents[random.choice(region)] = random.randrange(256)
-    path = tmp_path_factory.mktemp("damaged") / "vm"
-    path.write_bytes(contents)
-    try:
-        assert hwprof.audit(path).rows("opcodes")
-    except HwprofError as error:
-        assert str(path) in str(error)

@@ -1,15 +1,11 @@
 """What the dispatch hook relies on: when a table may be changed, and when flags are dead."""
 
-import subprocess
-
 import pytest
 
 from hwprof.binary.elf import Binary
 from hwprof.binary.flags import flags_dead, uses_gs
-from hwprof.binary.loop import map_loop
 from hwprof.binary.tables import find_tables
-from tests.binary.references import CROSS, best_loop, symbols
-from tests.support import need
+from tests.binary.references import CROSS, best_loop, compile_text, symbols
 from tests.vms import build_vm
 
 HANDLERS = """
@@ -27,12 +23,6 @@ int main(int count, char **words) {
 """
 TABLE = "static Handler *const table[] = {ALL};"
 STEP = "OUT_OF_LINE int step(int op, int x) { return table[op](x) + 1; }"
-
-
-def compile_text(text, folder, *flags, suffix="c"):
-    (folder / f"x.{suffix}").write_text(text)
-    subprocess.run([need("gcc"), "-O2", f"x.{suffix}", *flags, "-o", "x"], cwd=folder, check=True)
-    return folder / "x"
 
 
 @pytest.mark.parametrize("linking", ["-pie", "-no-pie"])
@@ -99,39 +89,6 @@ def test_pointers_to_library_functions_are_not_labels(tmp_path):
 
 def test_narrow_offsets_cannot_be_hooked():
     assert "16-bit" in best_loop(build_vm("switch", f"{CROSS}gcc", "-O2")).table.unhookable
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "for (long i = 0; i < count; i++) switch (i % 9) { CASES }",
-        "switch (words[0][0]) { CASES }",
-    ],
-)
-def test_an_ordinary_switch_is_not_an_interpreter(body, tmp_path):
-    cases = "".join(f"case {n}: sink = sink * {n + 3} + {n}; break;" for n in range(9))
-    main = f"volatile int sink; int main(int count, char **words) {{ {body} }}"
-    binary = Binary(compile_text(main.replace("CASES", cases), tmp_path))
-    (table,) = find_tables(binary)
-    assert not map_loop(binary, table).is_interpreter
-
-
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
-@pytest.mark.parametrize("fetch", ["*vm->pc++", "vm->code[vm->index++]"])
-def test_a_switch_that_a_loop_calls_for_each_instruction(fetch, level, tmp_path):
-    cases = "".join(f"case {n}: vm->a = vm->a * {n + 3} + {n}; break;" for n in range(9))
-    source = f"""struct VM {{ long a, index; unsigned char *pc, *code; }};
-        __attribute__((noinline)) void step(struct VM *vm) {{ switch ({fetch}) {{ {cases} }} }}
-        int main(int count, char **words) {{ while (count--) step((struct VM *)words); }}"""
-    assert best_loop(compile_text(source, tmp_path, level)).is_interpreter
-
-
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_a_tight_loop_over_characters_is_an_interpreter(level, tmp_path):
-    cases = "".join(f"case '{c}': sink += {n + 1} * sink; break;" for n, c in enumerate("+-<>[].,"))
-    source = f"""volatile int sink; int main(int count, char **words) {{
-        for (char *pc = words[1]; *pc; pc++) switch (*pc) {{ {cases} }} }}"""
-    assert best_loop(compile_text(source, tmp_path, level)).is_interpreter
 
 
 FLAGS = {

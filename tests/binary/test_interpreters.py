@@ -27,7 +27,7 @@ ZERO = "/usr/lib/jvm/java-17-openjdk-amd64/lib/zero/libjvm.so"
         ("lua5.1", "a switch", 38, 38, 1, "FORLOOP"),
         ("lua5.3", "a switch", 46, 46, 1, "IDIV"),
         ("lua5.4", "computed goto", 83, 83, 3, "MMBINK"),
-        ("luajit", "computed goto", 154, 153, 93, "op_0"),
+        ("luajit", "computed goto", 154, 153, 93, "FORL"),
         ("/usr/bin/python3.11", "computed goto", 256, 183, 229, "BINARY_OP_ADD_INT"),
         ("/usr/bin/ruby", "direct threading", 202, 201, 124, "opt_plus"),
         ("php8.2", "direct threading", 3451, 999, 1321, "op_0"),
@@ -148,3 +148,16 @@ def test_lua_names_equal_the_compilers_listing(version, tmp_path):
         [byte & mask for byte in code[start::4][: len(wanted)]] == wanted
         for start in range(len(code))
     )
+
+
+def test_luajit_names_equal_its_own_listing(tmp_path):
+    luajit, source = need("luajit"), tmp_path / "x.lua"
+    source.write_text("""
+        local function f(...) local t = {...} for i = 1, #t do t[i] = -t[i] .. i % 2 end end
+        local util = require("jit.util")
+        for pc = 1, util.funcinfo(f).bytecodes - 1 do
+            print(util.funcbc(f, pc) % 256, require("jit.bc").line(f, pc):match("%u%w+"))
+        end""")
+    listed = {int(n): name for n, name in map(str.split, tool(luajit, source).splitlines())}
+    assert len(listed) > 8
+    assert listed.items() <= best_loop(luajit).naming.names.items()

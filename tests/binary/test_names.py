@@ -112,6 +112,8 @@ def bare_vm(tmp_path_factory):
         "\n".join(reversed(joined("{n}; {name}").split("\n"))),
         "#define VERSION 3\n" + joined("#define OP_{name} {n}u /* a comment */"),
         joined("OPCODE({name}, 2)"),
+        "\n".join(reversed(joined("DEFINE ({name}, 0{n:o}) \\").split("\n"))),
+        "enum {" + joined("{name}_OP,") + "OPCOUNT};",
         "enum class Op : uint8_t {" + joined("k{name} = 0 + {n}", ",\n") + "};",
         "enum { RED, GREEN };\ntypedef enum {" + joined("OP_{name},") + "OP_MAX_ = 255} Op;",
     ],

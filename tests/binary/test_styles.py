@@ -123,6 +123,24 @@ def test_without_unwind_tables_or_symbols(tmp_path):
     assert loop.dispatch_sites == indirect_jumps(program, LOOP)
 
 
+@pytest.mark.parametrize(
+    ("style", "build"),
+    [
+        *((style, "gcc -mindirect-branch=thunk") for style in ("goto", "direct", "functions")),
+        ("tail", "clang-14 -mretpoline"),
+    ],
+)
+def test_dispatch_through_retpolines(style, build, tmp_path):
+    compiler, flag = build.split()
+    program = build_vm(style, compiler, f"-O2 {flag}")
+    code = instructions(program, LOOP)
+    loop = best_loop(stripped(program, tmp_path))
+    assert len(loop.table.handlers) == 40
+    assert loop.dispatch_sites == [
+        at for at, text in code.items() if "indirect_thunk" in text or "retpoline" in text
+    ]
+
+
 def test_tables_can_be_sent_to_another_process():
     tables = find_tables(Binary(build_vm("switch", "gcc", "-O2 -g")))
     assert tables
@@ -130,7 +148,9 @@ def test_tables_can_be_sent_to_another_process():
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++-14"])
-def test_pointers_to_member_functions(compiler):
-    loop = best_loop(compile_source("members.cc", compiler, "-O2"))
+def test_pointers_to_member_functions(compiler, tmp_path):
+    program = compile_source("members.cc", compiler, "-O2")
+    loop = best_loop(program)
+    assert best_loop(stripped(program, tmp_path)).table.targets == loop.table.targets
     assert " ".join(opcode.name for opcode in loop.opcodes) == "push add sub mul dup pop halt"
     assert loop.is_interpreter

@@ -9,18 +9,10 @@ from hwprof.result import Result, Row, Table
 _BY_CHANCE = ("line-straddle", "jcc-erratum")
 _LOST_SITES = 0.1
 _LONGER, _LONGER_BY = 1.25, 4  # a fast path has regressed when it is longer by both
-_THREAD_LOCAL = "__tls_get_addr"
+_CALL_CAUSES = {"__tls_get_addr": "thread-local storage", "@": "through the PLT"}
 _ORDER = (
-    "sites",
-    "finding",
-    "merged",
-    "new-call",
-    "grew",
-    "shrank",
-    "unmerged",
-    "added",
-    "removed",
-    "moved",
+    *("sites", "finding", "merged", "new-call", "grew"),
+    *("shrank", "unmerged", "added", "removed", "moved"),
 )
 
 
@@ -104,13 +96,7 @@ def _new_calls(old: Row, new: Row, shared_before: list[str], symbols: bool) -> I
     fresh = [name for name in fresh if symbols or name.endswith("@plt")]
     for name in fresh:
         fast = name in new["path_calls"]
-        why = (
-            "thread-local storage"
-            if _THREAD_LOCAL in name
-            else "through the PLT"
-            if "@" in name
-            else "lost inlining?"
-        )
+        why = next((why for mark, why in _CALL_CAUSES.items() if mark in name), "lost inlining?")
         yield _row("new-call", new["name"], f"{name} ({why}){' on the fast path' * fast}", fast)
     if more > 0 and old["path_instructions"] and not set(fresh) & set(new["path_calls"]):
         names = ", ".join(sorted(set(new["path_calls"]) - set(old["path_calls"]))) or UNNAMED

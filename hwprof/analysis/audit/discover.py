@@ -4,14 +4,16 @@ import contextlib
 import os
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from math import log
 from typing import NamedTuple
 
 from hwprof.binary.elf import Binary
 from hwprof.binary.entries import Table
-from hwprof.binary.loop import choose_table, function_of
+from hwprof.binary.loop import choose_table, function_of, map_loop
+from hwprof.binary.names.fit import opcode_words
 from hwprof.binary.origin import libraries_of
-from hwprof.binary.ranking import Verdict, rank
+from hwprof.binary.ranking import Verdict, rank, rivals
 from hwprof.binary.tables import find_tables
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
@@ -21,13 +23,26 @@ from hwprof.result import Row
 # to a library scales its scores down, and past a point a higher score only breaks ties.
 _LIBRARY_WEIGHT = 0.15
 _CONVINCING = 200
-ASKED_FOR = "it was asked for"
+_SETTLED = _CONVINCING * _LIBRARY_WEIGHT
+_DISTANT = 100  # the least promise in a library that only other libraries need
+_LISTED = 3
+_VM_WORDS = 5  # such as add, jump and call
+ASKED_FOR, NAMED = "it was asked for", "opcode names fit it"
 
 
 class Candidate(NamedTuple):
     binary: Binary
     table: Table
     verdict: Verdict | None
+
+    @property
+    def sure(self) -> bool:
+        return bool(self.verdict and self.verdict.sure)
+
+    def __str__(self) -> str:
+        place = function_of(self.binary, self.table) or os.path.basename(self.binary.path)
+        doubt = f", but {self.verdict.reason}" if self.verdict and not self.sure else ""
+        return f"{self.table.address:#x} in {place} ({len(self.table.handlers)} handlers{doubt})"
 
     def row(self) -> Row:
         return {
@@ -52,16 +67,6 @@ class Discovery:
     def chosen(self) -> Candidate:
         return self.candidates[0]
 
-    def prefer(self, like: Row) -> None:
-        """Choose the candidate that is most like a table of another build."""
-
-        def distance(candidate: Candidate) -> tuple[bool, float]:
-            row = candidate.row()
-            sizes = sum(abs(log(row[key] / like[key])) for key in ("entries", "handlers"))
-            return row["function"] != like["function"], sizes
-
-        self.candidates.sort(key=distance)
-
 
 def open_program(path: StrPath) -> Binary:
     """A bare name that is no file here is looked for on PATH, as a shell would."""
@@ -72,26 +77,40 @@ def open_program(path: StrPath) -> Binary:
     return program
 
 
-def discover(program: Binary, table: str | int | None = None) -> Discovery:
+def discover(
+    program: Binary,
+    table: str | int | None = None,
+    names: StrPath | None = None,
+    like: Row | None = None,
+) -> Discovery:
+    """Where the code leaves a doubt, `names` choose. `like` is the table of another build."""
     if table is not None:
         return _as_asked(program, table)
     scored = _scored(program, 1, 0)
-    chosen, best = (scored[0][1], scored[0][0]) if scored and scored[0][0] else (None, 0)
-    settled = best >= _CONVINCING * _LIBRARY_WEIGHT
-    libraries, missing = ({}, []) if settled else libraries_of(program)
+    best = _best_sure(scored)
+    libraries, missing = ({}, []) if best >= _SETTLED else libraries_of(program)
     for library, depth in libraries.items():
         weight = _LIBRARY_WEIGHT**depth
-        judged = (
-            _scored(library, weight, best / weight) if best < 1.1 * _CONVINCING * weight else []
-        )
-        scored += judged
-        if judged and judged[0][0] > best:
-            best, chosen = judged[0]
+        if best < 1.1 * _CONVINCING * weight:
+            scored += _scored(library, weight, max(best / weight, _DISTANT * (depth > 1)))
+            best = _best_sure(scored)
     notes = [f"These libraries were not found: {', '.join(missing)}."] if missing else []
-    if not chosen:
+    # Within a file the order is the ranking's, which puts the plainest of a loop's copies first.
+    firsts = {each.binary: each for _, each in reversed(scored)}
+    ranked = [each for _, each in sorted(scored, key=lambda pair: (not pair[1].sure, -pair[0]))]
+    if not any(score for score, _ in scored):
         raise _nothing_found(program, notes)
-    others = [candidate for _, candidate in sorted(scored, key=lambda pair: -pair[0])]
-    return Discovery(_listed([chosen, *others], [chosen.binary, program]), notes)
+    chosen = firsts[ranked[0].binary]
+    if not like:
+        chosen = _beyond_doubt(program, chosen, ranked, names, notes)
+    listed = _listed([chosen, *ranked], [chosen.binary, program])
+    return Discovery(sorted(listed, key=partial(_distance, like)) if like else listed, notes)
+
+
+def _distance(like: Row, candidate: Candidate) -> tuple[bool, float]:
+    row = candidate.row()
+    sizes = sum(abs(log(row[key] / like[key])) for key in ("entries", "handlers"))
+    return row["function"] != like["function"], sizes
 
 
 def _scored(binary: Binary, weight: float, floor: float) -> list[tuple[float, Candidate]]:
@@ -100,15 +119,56 @@ def _scored(binary: Binary, weight: float, floor: float) -> list[tuple[float, Ca
             weight * (min(verdict.score, _CONVINCING) + verdict.score / 1000),
             Candidate(binary, table, verdict),
         )
-        for table, verdict in rank(binary, find_tables(binary), floor).items()
+        for table, verdict in rank(binary, floor).items()
     ]
+
+
+def _best_sure(scored: list[tuple[float, Candidate]]) -> float:
+    return max((score for score, candidate in scored if candidate.sure), default=0)
+
+
+def _beyond_doubt(
+    program: Binary,
+    best: Candidate,
+    ranked: list[Candidate],
+    names: StrPath | None,
+    notes: list[str],
+) -> Candidate:
+    if best.sure and not (others := rivals(best.binary, best.table)):
+        return best
+    if best.sure:
+        likely = [best, *(each for each in ranked if each.table in others)]
+        cause = f"The code alone cannot tell which loop of {best.binary.path} is its main one."
+    else:
+        likely = [each for each in ranked if each.verdict and each.verdict.score][:_LISTED]
+        cause = f"{program.path} has no interpreter that can be told from its code alone."
+    for candidate in likely:
+        ours = candidate.sure or candidate.binary is program
+        if (ours or names) and _is_named(candidate, names):
+            return candidate._replace(verdict=Verdict(1, NAMED, sure=True))
+    if names:
+        return best  # which then shows how they do not fit
+    raise HwprofError(
+        " ".join([cause, *notes, f"The likeliest: {'; '.join(map(str, likely))}."]),
+        "Choose one with --table, or let a run decide: `hwprof profile -o FILE -- COMMAND`, "
+        "then --profile FILE.",
+    )
+
+
+def _is_named(candidate: Candidate, names: StrPath | None) -> bool:
+    """Whether the user's names fit it or, without any, its own read like an instruction set."""
+    try:
+        naming = map_loop(candidate.binary, candidate.table, names).naming
+    except HwprofError:
+        return False
+    return names is not None or opcode_words(naming.names) >= _VM_WORDS
 
 
 def _as_asked(program: Binary, text: str | int) -> Discovery:
     for binary in (program, *libraries_of(program)[0]):
         with contextlib.suppress(HwprofError):
             table = choose_table(find_tables(binary), text, binary)
-            chosen = Candidate(binary, table, Verdict(1, ASKED_FOR))
+            chosen = Candidate(binary, table, Verdict(1, ASKED_FOR, sure=True))
             return Discovery(_listed([chosen], [binary, program]), [])
     raise HwprofError(
         f"--table {text} is not a dispatch table of {program.path} or its libraries.",
@@ -126,9 +186,12 @@ def _listed(judged: list[Candidate], files: list[Binary]) -> list[Candidate]:
 
 
 def _nothing_found(program: Binary, notes: list[str]) -> HwprofError:
-    remedy = "If it loads its VM with dlopen, audit that library; `hwprof profile` finds it."
-    if tables := find_tables(program)[:3]:
+    remedy = (
+        "If it loads its VM with dlopen, audit that library. A VM with no table of opcodes "
+        "cannot be audited, but `hwprof profile` gives its time by function."
+    )
+    if tables := find_tables(program)[:_LISTED]:
         addresses = ", ".join(f"{table.address:#x}" for table in tables)
-        remedy += f" Or choose a table that is not in a loop, such as {addresses}, with --table."
-    cause = f"{program.path} has no interpreter's dispatch table, nor have its libraries."
+        remedy += f" --table takes a table that is in no loop too, such as {addresses}."
+    cause = f"{program.path} has no interpreter that dispatches by a table, nor have its libraries."
     return HwprofError(" ".join([cause, *notes]), remedy)

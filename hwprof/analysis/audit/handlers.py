@@ -1,6 +1,5 @@
 """The measurements of each handler."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +12,11 @@ from hwprof.binary.flow import Block
 from hwprof.binary.graph import Graph
 from hwprof.binary.paths import feeding, loads_memory
 from hwprof.binary.pointers import pointers_of
-from hwprof.binary.symbols import name_at
+from hwprof.binary.symbols import name_at, stable_name
 from hwprof.result import Row
 
 LINE, PAGE = 64, 4096
 UNNAMED = "(unnamed)"
-_COPY_SUFFIX = re.compile(r"\.(isra|constprop|part|lto_priv|llvm|cold)\b.*|(?<=17h)[0-9a-f]{16}E$")
 
 
 def units(pieces: Iterable[Block | Instruction], size: int = LINE) -> set[int]:
@@ -34,7 +32,7 @@ def callee(binary: Binary, call: Instruction) -> str | None:
     target, moves = call.meaning.target, call.meaning.moves
     if target is None and moves[0].base == NEXT:
         target = pointers_of(binary).at(call.end + moves[0].offset)
-    return _COPY_SUFFIX.sub("", name_at(binary, target) or UNNAMED) if target else None
+    return stable_name(name_at(binary, target) or UNNAMED) if target else None
 
 
 def calls_in(binary: Binary, instructions: Iterable[Instruction]) -> list[str]:

@@ -90,10 +90,6 @@ def _opcode_rows(subject: Subject) -> list[Row]:
 
 def _notes(subject: Subject) -> list[str]:
     loop, notes = subject.loop, []
-    table = loop.table
-    sparse = len(table.handlers) < max(16, len(table.targets) / 2)
-    if table.style == "switch" and sparse and not loop.naming.source:
-        notes.append("This may be an ordinary switch in a loop. `hwprof profile` shows what runs.")
     if not loop.naming.source:
         notes.append("No opcode names fit the table. Install debug symbols, or give --names FILE.")
     if problem := debug_info(loop.binary).problem:

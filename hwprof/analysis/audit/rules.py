@@ -157,12 +157,9 @@ def handler_prologue(subject: Subject) -> Finding | None:
         calls = any(instruction.meaning.kind is Kind.CALL for instruction in handler.path)
         return [] if calls else [i for i in handler.path if subject.arch.builds_frame.match(i.text)]
 
-    what = "build a stack frame on a path that calls nothing"
-    return (
-        _in_handlers(subject, prologue, what, 0.2)
-        if subject.loop.table.style == "tail-call"
-        else None
-    )
+    if subject.loop.table.style != "tail-call":
+        return None
+    return _in_handlers(subject, prologue, "build a stack frame on a path that calls nothing", 0.2)
 
 
 def vectorised_state(subject: Subject) -> Finding | None:
@@ -175,7 +172,6 @@ def vectorised_state(subject: Subject) -> Finding | None:
 
 
 def hot_in_cold(subject: Subject) -> Finding | None:
-
     def moved(handler: Handler) -> Iterator[Instruction]:
         used = not subject.usage or subject.share([handler])
         ends = (*handler.opening[:1], *handler.path[len(handler.opening) :][:1]) if used else ()

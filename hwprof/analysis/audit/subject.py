@@ -1,6 +1,7 @@
 """All that an audit knows about one loop."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 
 from hwprof.analysis.audit.handlers import Handler
@@ -69,8 +70,6 @@ class Subject:
         ):
             if found := next(filter(matches, known), None):
                 return found.number, Handler(self.graph, found.address, found.name)
-        from difflib import get_close_matches
-
         names = {each.name.upper(): each.name for each in known}
         close = [names[name] for name in get_close_matches(text.upper(), names, 3)]
         raise HwprofError(

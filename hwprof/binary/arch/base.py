@@ -54,6 +54,7 @@ class Meaning(NamedTuple):
     mask: int | None = None  # of an `and`
     # For a branch on an unsigned comparison: is it taken when in range, and is equality in range?
     guard: tuple[bool, bool] | None = None
+    stored_at: int | None = None  # of a store to a fixed place: its distance from NEXT
 
 
 class Instruction(NamedTuple):
@@ -111,6 +112,10 @@ class Architecture(ABC):
             if meaning is None:
                 meaning = meanings[mnemonic, operands] = self.meaning(mnemonic, operands)
             yield Instruction(at, size, mnemonic, operands, meaning)
+
+    def thunks(self, binary: Binary) -> dict[int, str]:
+        """Functions that only jump to where a register points, with that register."""
+        return {}
 
     @abstractmethod
     def decoder(self, capstone: Any) -> Any: ...

@@ -44,6 +44,11 @@ _IGNORES_FLAGS = re.compile(
     r"|cdqe?|cqo|cwde|prefetch\w+|v?(cvt|punpck|pshuf|pxor|padd)\w*|v?(add|sub|mul|div|xor)[sp][sd]"
 )
 _EPILOGUE = re.compile(rb"(?:[\x5b\x5d\xc9]|\x41[\x5c-\x5f]|\x48\x83\xc4.)\xc3", re.DOTALL)
+# pause; lfence; jmp to the pause; padding; mov [rsp], REGISTER; ret
+_RETPOLINE = re.compile(
+    rb"\xf3\x90\x0f\xae\xe8.{2,20}?([\x48\x4c]\x89[\x04\x0c\x14\x1c\x2c\x34\x3c\x24]\x24)\xc3",
+    re.DOTALL,
+)
 _PLT_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xf2?\xff\x25(....)", re.DOTALL)
 
 
@@ -74,7 +79,8 @@ class X86(Architecture):
             return Meaning(_KINDS[mnemonic])
         first, _, second = operands.partition(", ")
         if mnemonic in _COPIES and second not in _HIGH_BYTES:
-            return Meaning(moves=(_read(_place(first), second, mnemonic[3:4] == "s"),))
+            move = _read(_place(first), second, mnemonic[3:4] == "s")
+            return Meaning(moves=(move,), stored_at=_address(first)[3] if "[rip" in first else None)
         if mnemonic == "lea":
             return Meaning(moves=(Move(_place(first), *_address(second)),))
         if mnemonic in ("cmp", "test", "bt"):
@@ -115,6 +121,15 @@ class X86(Architecture):
             return site if opcode & 0xC7 == 4 or mode & 0xC0 == 0x80 or mode == 5 else None
         found = _indexing(register).search(binary.view(site + 4, stop - site - 4))
         return site + 4 + found.start() if found else None
+
+    def thunks(self, binary: Binary) -> dict[int, str]:
+        found = {}
+        for span in binary.code_ranges:
+            for match in _RETPOLINE.finditer(binary.view(span.start, len(span))):
+                address = span.start + match.start() - 5  # it starts with a call
+                (store,) = self.decode(match[1], address)
+                found[address] = _place(store.operands.rpartition(" ")[2])
+        return found
 
     def surely_returns(self, code: bytes) -> bool:
         return bool(_EPILOGUE.search(code))

@@ -17,17 +17,15 @@ from hwprof.binary.names.fit import (
     Names,
     common_prefix,
     fit,
-    handled,
     numbered,
     opcode_words,
-    without_prefix,
+    without_affixes,
 )
 from hwprof.binary.names.known import known_names
 from hwprof.binary.names.user_file import names_from_file
-from hwprof.binary.symbols import all_symbols
+from hwprof.binary.symbols import all_symbols, stable_name
 from hwprof.files import StrPath
 
-_CLONE_SUFFIX = re.compile(r"\.(lto_priv|llvm|isra|part|constprop|cold)\b.*")
 _MANY = 24  # with fewer opcodes, an unrelated list may have the right length by chance
 
 
@@ -46,17 +44,17 @@ def choose_names(binary: Binary, table: Table, file: StrPath | None = None) -> N
     enumerations = (numbered(e.members) for e in debug_info(binary).enumerations(functions))
     if names := _only_fitting(table, enumerations, labels):
         return Naming("an enumeration in the debug information", _shown(table, names))
-    complete = len(labels) >= 0.9 * len(handled(table))
+    complete = len(labels) >= 0.9 * len(table.handled)
     lists = () if complete else string_lists(binary, table.first_opcode + len(table.targets))
     if names := _only_fitting(table, (dict(enumerate(names)) for names in lists), labels, 4):
         return Naming("a list of names in the file", _shown(table, names))
     if len(labels) > len(table.handlers) / 2:
-        return Naming("symbols" if table.of_functions else "labels", without_prefix(labels))
+        return Naming("symbols" if table.of_functions else "labels", without_affixes(labels))
     return Naming(None, {})
 
 
 def _shown(table: Table, names: Names) -> Names:
-    return without_prefix({n: name for n, name in names.items() if n in table.by_opcode})
+    return without_affixes({n: name for n, name in names.items() if n in table.by_opcode})
 
 
 def _labels(binary: Binary, table: Table) -> dict[int, list[Label]]:
@@ -95,13 +93,14 @@ def _names_at_handlers(binary: Binary, table: Table) -> Names:
 
 def _plain(symbol: str) -> str:
     """The last part of a C++ or Rust name, without what the compiler appends to a copy."""
-    symbol, parts = _CLONE_SUFFIX.sub("", symbol), []
-    position = re.match(r"_Z[NLK]*|", symbol).end()  # type: ignore[union-attr]
-    while position and (length := re.match(r"L?(\d{1,3})", symbol[position:])):
-        position += length.end() + int(length[1])
-        parts.append(symbol[position - int(length[1]) : position])
-    parts = [part for part in parts if not re.fullmatch(r"h[0-9a-f]{16}", part)]
-    return parts[-1] if parts else symbol
+    symbol = last = stable_name(symbol)
+    mangled = re.match(r"_Z[NLK]*", symbol)
+    rest = symbol[mangled.end() :] if mangled else ""
+    while length := re.match(r"L?(\d{1,3})", rest):
+        end = length.end() + int(length[1])
+        # All that is left of Rust's hash is its length.
+        last, rest = rest[length.end() : end] if end <= len(rest) else last, rest[end:]
+    return last
 
 
 def _only_fitting(table: Table, lists: Iterable[Names], labels: Names, words: int = 2) -> Names:
@@ -127,7 +126,9 @@ def _agreement(names: Names, labels: Names) -> float:
         return -1
 
     def letters(source: Names) -> Names:
-        return {n: re.sub(r"[\W_]", "", name.lower()) for n, name in without_prefix(source).items()}
+        return {
+            n: re.sub(r"[\W_]", "", name.lower()) for n, name in without_affixes(source).items()
+        }
 
     ours, theirs = letters(names), letters(labels)
     return sum(

@@ -42,18 +42,9 @@ def is_marker(name: str) -> bool:
     return bool(_MARKER.search(name))
 
 
-def handled(table: Table) -> set[int]:
-    """The opcodes that do not go to the handler that most share, presumably the default."""
-    targets = table.by_opcode
-    default, sharers = Counter(targets.values()).most_common(1)[0]
-    return {n for n, target in targets.items() if target != default or sharers == 1}
-
-
 def fit(table: Table, names: Names) -> Fit:
-    numbers, real = (
-        range(table.first_opcode, table.first_opcode + len(table.targets)),
-        handled(table),
-    )
+    numbers = range(table.first_opcode, table.first_opcode + len(table.targets))
+    real = table.handled
     unnamed = real - names.keys()
     # One gap in a switch leads to its default case, which then looks like any other handler.
     gap = table.style == "switch" and len(unnamed) == 1 and len(real) == len(table.by_opcode)
@@ -79,6 +70,9 @@ def common_prefix(names: Iterable[str], share: float = 0.8) -> str:
     return max(common, key=len, default="")
 
 
-def without_prefix(names: Names) -> Names:
+def without_affixes(names: Names) -> Names:
+    """Without the prefix, or a suffix such as _OP, that nearly all of them have."""
     prefix = common_prefix(names.values())
-    return {number: name.removeprefix(prefix) or name for number, name in names.items()}
+    ends = Counter("".join(name.rpartition("_")[1:]) for name in names.values() if "_" in name)
+    suffix = next((end for end, count in ends.items() if count >= max(2, 0.8 * len(names))), "")
+    return {n: name.removeprefix(prefix).removesuffix(suffix) or name for n, name in names.items()}

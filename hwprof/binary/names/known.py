@@ -27,7 +27,8 @@ def known_names(binary: Binary, table: Table) -> tuple[str, Names] | None:
         names = {number: name for name, number in vm["opcodes"].items()}
         match = fit(table, names)
         # An opcode that is never dispatched may have no handler; a few may share one.
-        if match.unnamed or match.unhandled + match.outside > vm["without_handler"]:
+        lacking = match.unhandled + match.outside
+        if match.unnamed != vm.get("without_name", 0) or lacking > vm["without_handler"]:
             continue
         if any(_address_of(binary, text) for text in vm["file_has_one_of"]) and (
             "loop_uses" not in vm or _loop_uses(binary, table, vm["loop_uses"])

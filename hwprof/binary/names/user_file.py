@@ -8,19 +8,22 @@ from collections.abc import Iterator
 from itertools import dropwhile
 
 from hwprof.binary.entries import Table
-from hwprof.binary.names.fit import Names, fit, handled, numbered
+from hwprof.binary.names.fit import Names, fit, numbered
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath, read_text
 
 _COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*", re.DOTALL)
 _ENUM = re.compile(r"\benum\b[^{};()]{0,200}\{([^{}]*)\}")
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(\S[^\n]*)", re.MULTILINE)
-_MACRO_CALL = re.compile(r"(?<![\w#])(?<!define )(\w+)\([ \t]*([A-Za-z_]\w*)[ \t]*[,)]")
+_MACRO_CALL = re.compile(
+    r"(?<![\w#])(?<!define )(\w+) ?\([ \t]*([A-Za-z_]\w*)[ \t]*(?:\)|,([^,()]*))"
+)
 _DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _C_SOURCE = re.compile(
-    r"\benum\b[^,{]{0,200}\{|#[ \t]*(define|include)\b|^[ \t]*\w+\([ \t]*\w+[ \t]*[,)]",
+    r"\benum\b[^,{]{0,200}\{|#[ \t]*(define|include)\b|^[ \t]*\w+ ?\([ \t]*[A-Za-z_]\w*[ \t]*[,)]",
     re.MULTILINE,
 )
+_MOST_LISTS = 200
 _HEADINGS = {"name", "names", "opcode", "opcodes", "op", "ops", "mnemonic", "number", "value", "id"}
 _OPERATORS = {
     ast.Add: operator.add,
@@ -40,12 +43,12 @@ def names_from_file(path: StrPath, table: Table) -> Names:
         raise HwprofError(
             f"{path} has no opcode names.", "Give a C header with the enum, or one name a line."
         )
-    best = min(candidates, key=lambda names: sum(fit(table, names)))
-    match = fit(table, best)
+    longest = sorted(candidates, key=len, reverse=True)[:_MOST_LISTS]
+    best = min(longest, key=lambda names: sum(fit(table, names)))
     # A switch leaves to its default case the opcodes past its last one.
     allowed = len(best) // 4 if table.style == "switch" and _C_SOURCE.search(source) else 0
-    if match.unnamed or match.outside > allowed:
-        real = handled(table)
+    if _lacks_names(table, best) or fit(table, best).outside > allowed:
+        real = table.handled
         raise HwprofError(
             f"{path} does not fit the table: it has {len(best)} names, numbered {min(best)} to "
             f"{max(best)}, and the table handles {len(real)} opcodes, {min(real)} to {max(real)}.",
@@ -53,6 +56,13 @@ def names_from_file(path: StrPath, table: Table) -> Names:
             "another table with --table.",
         )
     return best
+
+
+def _lacks_names(table: Table, names: Names) -> bool:
+    """A handler that serves a range of opcodes needs only one name."""
+    named = {target for number, target in table.by_opcode.items() if number in names}
+    nameless = any(table.by_opcode[number] not in named for number in table.handled)
+    return nameless and fit(table, names).unnamed > 0
 
 
 def _lists_in_c(source: str) -> Iterator[Names]:
@@ -66,11 +76,15 @@ def _lists_in_c(source: str) -> Iterator[Names]:
     for body in _ENUM.findall(source):
         yield numbered(_enumerators(_DIRECTIVE.sub("", body), constants))
     yield from map(numbered, [*families.values(), defined])
-    # An X macro, such as OPCODE(MOVE, 2).
+    # An X macro, such as OPCODE(MOVE, 2), whose second argument may be the opcode's number.
     calls = defaultdict(list)
-    for macro, name in _MACRO_CALL.findall(source):
-        calls[macro].append(name)
-    yield from (dict(enumerate(names)) for names in calls.values())
+    for macro, name, argument in _MACRO_CALL.findall(source):
+        calls[macro].append((name, argument))
+    for members in calls.values():
+        numbers = [_evaluate(argument, constants) for _, argument in members]
+        if None in numbers or len(set(numbers)) < len(numbers):
+            numbers = list(range(len(members)))
+        yield {number or 0: name for number, (name, _) in zip(numbers, members, strict=True)}
 
 
 def _enumerators(body: str, constants: dict[str, int]) -> Iterator[tuple[str, int]]:
@@ -138,12 +152,8 @@ def _is_title(row: list[str], usual: list[str]) -> bool:
 
 def _numbered_row(path: StrPath, row: list[str], number_first: bool) -> tuple[int, str]:
     number, name = [*row, ""][:2] if number_first else [*row, ""][1::-1]
-    if (
-        (value := _number(number)) is not None
-        and _number(name) is None
-        and name.isprintable()
-        and name
-    ):
+    value = _number(number)
+    if value is not None and name and name.isprintable() and _number(name) is None:
         return value, name
     raise HwprofError(
         f"{path} has a line that is not a number and a name: {' '.join(row)[:60]!r}.",

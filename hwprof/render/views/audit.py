@@ -93,7 +93,7 @@ def _candidates(result: Result) -> Iterator[Block]:
     for row in others:
         file = os.path.basename(row["file"]) if row["file"] != chosen["file"] else None
         place = ": ".join(filter(None, [file, row["function"]])) or None
-        rows.append({**row, "place": place, "reason": row["reason"] or "too small"})
+        rows.append({**row, "place": place, "reason": row["reason"] or "less likely"})
     columns = [
         Column("address", "address", numbers.address),
         Column("in", "place"),

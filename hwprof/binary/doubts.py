@@ -1,0 +1,102 @@
+"""Why a table that a loop dispatches through may still be no interpreter's.
+
+Nearly every program has such a loop: it reads options or a format, or steps a state machine.
+"""
+
+import re
+from itertools import islice
+
+from hwprof.binary.arch import architecture
+from hwprof.binary.arch.base import MEMORY, NEXT, Instruction, Kind
+from hwprof.binary.code import code_of
+from hwprof.binary.elf import Binary, per_binary
+from hwprof.binary.entries import Table
+from hwprof.binary.graph import Graph
+from hwprof.binary.origin import is_runtime_code
+from hwprof.binary.paths import feeding, loads_memory
+from hwprof.binary.tables import find_tables, function_of
+
+_FEW_TABLES = 2
+_TINY, _SMALL, _USUAL, _LARGE = 10, 24, 32, 128  # handlers
+_CHARACTERS = range(32, 127)
+_LOOP_NAME = re.compile(r"interp|bytecode|(^|[\d_])(vm|run|eval|exec|execute)($|[_.E])", re.I)
+
+
+def doubt_about(graph: Graph) -> str | None:
+    """None for what is plainly an interpreter."""
+    binary, table = graph.binary, graph.table
+    # Nothing but an interpreter takes labels' addresses.
+    if table.style == "goto" or _LOOP_NAME.search(function_of(binary, table) or ""):
+        return None
+    size, density = len(table.handlers), len(table.handled) / len(table.targets)
+    if density < 0.75 and sum(n in _CHARACTERS for n in table.handled) >= 0.9 * len(table.handled):
+        return "its cases are characters, as in a reader of text"
+    if density < (0.7 if size < _USUAL else 0.4):
+        return "its cases are far apart"
+    if (size >= _TINY or not binary.soname) and _has_little_else(binary):
+        return None
+    paths = list(filter(None, map(graph.fast_path, sorted(table.handlers))))
+    light = sum(not any(i.meaning.kind is Kind.CALL for i in path) for path in paths)
+    tight = size >= _TINY and light > 0.7 * size and not table.of_functions and not binary.soname
+    if size < _SMALL and not tight:
+        return "it has few cases"
+    if graph.variety < (0.8 if size < _USUAL else 0.25):
+        return "its handlers are much alike"
+    if table.style != "switch":
+        return None
+    if len(paths) < size / 2:
+        stepping = advances_counter(graph) or size >= _LARGE
+        return None if stepping else "it may be an ordinary function that a loop calls"
+    return _doubt_about_cycle(binary, paths, light)
+
+
+def _doubt_about_cycle(binary: Binary, paths: list[list[Instruction]], light: int) -> str | None:
+    result = architecture(binary).result
+    # Twice round, since the counter may move between the fetch and the jump.
+    inputs = [feeding(path * 2, result) for path in paths]
+    if not any(map(_moves_on, inputs)):
+        return "it has no program counter, like a state machine or a reader of options"
+    if not light and all(any(_calls_library(binary, i) for i in path) for path in paths):
+        return "every case calls a library, as in a printer"
+    return None
+
+
+def _moves_on(inputs: list[Instruction]) -> bool:
+    """Whether the place that the opcode is read from is itself loaded or computed each time."""
+    loads = [n for n, instruction in enumerate(inputs) if loads_memory(instruction)]
+    earlier = inputs[loads[1] + 1 :] if len(loads) > 1 else []
+    return any(
+        move.load or move.indexer or (move.offset and move.base not in (NEXT, None))
+        for instruction in earlier
+        for move in instruction.meaning.moves
+    )
+
+
+def advances_counter(graph: Graph) -> bool:
+    """Whether the opcode is fetched by way of a field that the function also writes."""
+
+    def field(instruction: Instruction) -> str:
+        """The offset in a memory operand. Its base may be in any register."""
+        inside = instruction.operands.partition("[")[2].partition("]")[0]
+        return "rip" if "rip" in inside else inside.partition(" ")[2]
+
+    loads = filter(loads_memory, feeding(graph.entry_path, architecture(graph.binary).result))
+    pointers = {field(load) for load in list(loads)[2:]}  # after the table and the opcode
+    everything = graph.flow.instructions.values()
+    stores = (i for i in everything if any(move.to == MEMORY for move in i.meaning.moves))
+    return any(field(store) in pointers for store in stores)
+
+
+def _calls_library(binary: Binary, instruction: Instruction) -> bool:
+    name = instruction.meaning.kind is Kind.CALL and code_of(binary).import_called(instruction)
+    return bool(name and binary.imports(name))
+
+
+@per_binary
+def _has_little_else(binary: Binary) -> bool:
+    """Whether the file is a small program with hardly another table."""
+
+    def is_own(table: Table) -> bool:
+        return not is_runtime_code(binary, max(table.targets))
+
+    return len(list(islice(filter(is_own, find_tables(binary)), _FEW_TABLES + 1))) <= _FEW_TABLES

@@ -1,0 +1,52 @@
+"""Tables that are empty in the file, since the loop stores its labels there when it first runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from hwprof.binary.arch.base import MEMORY, Kind
+from hwprof.binary.code import code_of
+from hwprof.binary.elf import Binary
+from hwprof.binary.entries import MAX_STRIDE, Table
+from hwprof.binary.functions import bounds_of
+from hwprof.binary.references import label_references
+from hwprof.binary.values import Evaluator, State
+
+_FEWEST_LABELS = 16
+_REACH = 48  # bytes from taking a label's address to storing it
+
+
+def filled_tables(binary: Binary) -> Iterator[Table]:
+    by_function = defaultdict(list)
+    for site, label in label_references(binary):
+        by_function[bounds_of(binary).around(site)].append((site, label))
+    for taken in by_function.values():
+        if len({label for _, label in taken}) >= _FEWEST_LABELS:
+            stored = {slot: label for site, label in taken if (slot := _slot(binary, site, label))}
+            yield from _table(stored)
+
+
+def _slot(binary: Binary, site: int, label: int) -> int | None:
+    """The fixed place that the code from `site` on stores the label in."""
+    code, evaluator = code_of(binary), Evaluator(binary)
+    state: State = {}
+    for instruction in code.sweep(range(code.holding(site).address, site + _REACH)):
+        meaning = instruction.meaning
+        if meaning.kind is not Kind.PLAIN:
+            break
+        evaluator.step(instruction, state)
+        if meaning.stored_at is not None and state[MEMORY].address == label:
+            return instruction.end + meaning.stored_at
+    return None
+
+
+def _table(stored: dict[int, int]) -> Iterator[Table]:
+    if len(stored) < _FEWEST_LABELS:
+        return
+    stride = int(np.gcd.reduce(np.diff(sorted(stored))))
+    slots = range(min(stored), max(stored) + 1, stride)
+    if 8 <= stride <= MAX_STRIDE and len(slots) <= 2 * len(stored):
+        targets = tuple(stored.get(slot, 0) for slot in slots)
+        why = "The table is filled only as the program runs."
+        yield Table(slots.start, stride, None, targets, "goto", unhookable=why)

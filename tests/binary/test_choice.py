@@ -1,0 +1,117 @@
+"""Which loop is taken for the interpreter, and when none is."""
+
+import pytest
+
+import hwprof
+from hwprof.binary.elf import Binary
+from hwprof.binary.loop import map_loop
+from hwprof.binary.tables import find_tables
+from hwprof.errors import HwprofError
+from tests.binary.references import best_loop, compile_text, symbols
+from tests.support import need
+from tests.vms import SOURCES, build_vm
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (long i = 0; i < count; i++) switch (i % 9) { CASES }",
+        "switch (words[0][0]) { CASES }",
+    ],
+)
+def test_an_ordinary_switch_is_not_an_interpreter(body, tmp_path):
+    cases = "".join(f"case {n}: sink = sink * {n + 3} + {n}; break;" for n in range(9))
+    main = f"volatile int sink; int main(int count, char **words) {{ {body} }}"
+    binary = Binary(compile_text(main.replace("CASES", cases), tmp_path))
+    (table,) = find_tables(binary)
+    assert not map_loop(binary, table).is_interpreter
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("fetch", ["*vm->pc++", "vm->code[vm->index++]"])
+def test_a_switch_that_a_loop_calls_for_each_instruction(fetch, level, tmp_path):
+    cases = "".join(f"case {n}: vm->a = vm->a * {n + 3} + {n}; break;" for n in range(9))
+    source = f"""struct VM {{ long a, index; unsigned char *pc, *code; }};
+        __attribute__((noinline)) void step(struct VM *vm) {{ switch ({fetch}) {{ {cases} }} }}
+        int main(int count, char **words) {{ while (count--) step((struct VM *)words); }}"""
+    assert best_loop(compile_text(source, tmp_path, level)).is_interpreter
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_a_tight_loop_over_characters_is_an_interpreter(level, tmp_path):
+    cases = "".join(f"case '{c}': sink += {n + 1} * sink; break;" for n, c in enumerate("+-<>[].,"))
+    source = f"""volatile int sink; int main(int count, char **words) {{
+        for (char *pc = words[1]; *pc; pc++) switch (*pc) {{ {cases} }} }}"""
+    assert best_loop(compile_text(source, tmp_path, level)).is_interpreter
+
+
+@pytest.mark.parametrize("program", ["ls", "date", "sed", "tar", "gzip", "find", "readelf"])
+def test_a_tool_that_reads_formats_and_options_is_not_audited(program):
+    with pytest.raises(HwprofError, match=r"no interpreter.*The likeliest: 0x"):
+        hwprof.audit(need(program))
+
+
+def test_a_format_that_was_read_once_is_not_counted_as_a_vm():
+    assert hwprof.count([need("date"), "+%Y-%m-%d"]).interpreter is None
+
+
+def machine(name, cases):
+    """A loop whose handlers all differ."""
+    steps = ("a += {n};", "a ^= a >> 3;", "a *= a;", "a = -a;", "a |= *pc;", "a <<= *pc & 7;")
+    bodies = ("".join(s for bit, s in enumerate(steps) if n >> bit & 1) for n in range(1, cases))
+    text = "".join(f"case {n}: {body.format(n=n)} break;" for n, body in enumerate(bodies, 1))
+    return f"""long {name}(unsigned char *pc, long a) {{
+        for (;;) switch (*pc++) {{ {text} case 0: return a; }} }}"""
+
+
+def test_two_likely_loops_are_left_to_the_user(tmp_path):
+    source = machine("one", 40) + machine("two", 36) + "int main(void) {}"
+    program = compile_text(source, tmp_path, "-fno-crossjumping", "-fno-tree-tail-merge")
+    with pytest.raises(HwprofError, match=r"cannot tell which.* in one .* in two "):
+        hwprof.audit(program)
+    assert hwprof.audit(program, table="two").table["entries"] == 36
+
+
+def test_opcode_names_settle_which_of_two_loops_is_the_vm(tmp_path):
+    (tmp_path / "rival.h").write_text(machine("rival", 48))
+    flags = f"-O2 -g -fno-crossjumping -fno-tree-tail-merge -include {tmp_path}/rival.h"
+    assert hwprof.audit(build_vm("switch", "gcc", flags)).table["function"] == "run"
+
+
+def test_a_names_file_settles_it_too(tmp_path):
+    (tmp_path / "rival.h").write_text(machine("rival", 48))
+    flags = f"-O2 -s -fno-crossjumping -fno-tree-tail-merge -include {tmp_path}/rival.h"
+    result = hwprof.audit(build_vm("switch", "gcc", flags), names=SOURCES / "opcodes.h")
+    assert result.table["entries"] == 40
+
+
+def test_luajit_with_its_jit_on_is_still_profiled_by_its_own_table():
+    luajit = need("luajit")
+    result = hwprof.profile([luajit, "-e", "local s = 0 for i = 1, 2e8 do s = s + i * 0.5 end"])
+    assert result.interpreter["table"] == hwprof.audit(luajit).table["address"]
+    assert result.totals["dispatches"] is None
+
+
+def test_a_table_that_is_filled_as_the_program_runs(tmp_path):
+    numbers = range(20)
+    fill = "".join(f"if (n == {n}) table[{n}].code = &&op{n};" for n in numbers)
+    handlers = "".join(
+        f'op{n}: __asm__ volatile("handler{n}:"); a = a * {n + 3} + 1; goto **pc++;'
+        for n in numbers
+    )
+    source = f"""struct {{ void *code; long arguments; }} table[20];
+        long loop(void **pc, long a, int n) {{ {fill} if (!pc) return 0; goto **pc++; {handlers} }}
+        int main(void) {{}}"""
+    program = compile_text(source, tmp_path)
+    result, known = hwprof.audit(program), symbols(program)
+    assert result.table["address"] == known["table"]
+    assert [row["address"] for row in result.rows("opcodes")] == [
+        known[f"handler{n}"] for n in numbers
+    ]
+    assert "filled" in result.table["unhookable"]
+
+
+def test_gforths_engine_is_told_from_its_spare_copy_and_never_hooked():
+    table = hwprof.audit(need("gforth-fast")).table
+    assert (table["function"], table["entries"]) == ("gforth_engine", table["handlers"])
+    assert "copy" in table["unhookable"]
