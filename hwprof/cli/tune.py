@@ -6,18 +6,11 @@ from typing import Annotated
 import typer
 
 from hwprof.cli import output
-from hwprof.cli.output import (
-    AllOption,
-    ForceOption,
-    Format,
-    FormatOption,
-    HtmlOption,
-    Output,
-    SaveOption,
-)
 
 
+@output.options()
 def command(
+    destination: output.Output,
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="What to build and run.")],
     budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="Time for all but your build and check.")
@@ -47,11 +40,6 @@ def command(
         Path | None,
         typer.Option(metavar="FOLDER", help="Where to build. [default: FILE.tuning]"),
     ] = None,
-    format: FormatOption = Format.TABLE,
-    save: SaveOption = None,
-    html: HtmlOption = None,
-    force: ForceOption = False,
-    everything: AllOption = False,
 ) -> None:
     """Search for a faster layout of your interpreter.
 
@@ -68,7 +56,6 @@ def command(
     """
     from hwprof.api.tune import tune
 
-    shown = Output(format, save, force, everything, html=html)
     with _resumable(), output.progress("Tuning:") as progress:
         result = tune(
             file,
@@ -82,7 +69,7 @@ def command(
             workdir=workdir,
             progress=progress,
         )
-    shown.show(result)
+    destination.show(result)
     if result.check == "failed":
         raise typer.Exit(1)
 

@@ -1,12 +1,13 @@
 """Turns a choice of levers into a layout of one function's blocks."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hwprof.tune.asm import counting
 from hwprof.tune.asm.function import Function
 from hwprof.tune.asm.writer import Layout, Trace
+from hwprof.tune.flags import Flags
 from hwprof.tune.frequencies import Frequencies
 
 # A path that runs less often than this, per dispatch, is left unaligned and out of the way.
@@ -17,13 +18,15 @@ _COLD = 1e-4
 class Levers:
     """What a variant changes. The defaults change nothing.
 
+    `flags` are for the loop's file, and `helper_flags` for the other files that are busy.
     `straighten` lays each handler's most frequent path end to end and sets cold blocks aside.
     `replicate` is how many instructions may be copied to give a path a dispatch of its own.
     `align` is the boundary for handlers, in bytes: 1 only removes the compiler's padding.
     `order` lists handlers by opcode. `offset` is the function's distance from a cache line.
     """
 
-    flags: tuple[str, ...] = ()
+    flags: Flags = ()
+    helper_flags: Flags = ()
     straighten: bool = False
     replicate: int = 0
     align: int | None = None
@@ -32,8 +35,16 @@ class Levers:
     offset: int | None = None
 
     @property
+    def flags_only(self) -> "Levers":
+        return Levers(self.flags, self.helper_flags)
+
+    @property
+    def rewrites(self) -> bool:
+        return self != self.flags_only
+
+    @property
     def moves_blocks(self) -> bool:
-        return self != Levers(self.flags, offset=self.offset)
+        return replace(self, offset=None).rewrites
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Levers":
@@ -49,6 +60,7 @@ class Levers:
             f"side paths aligned to {self.align_paths}": self.straighten and self.align_paths > 1,
             "handlers reordered": self.order is not None,
             f"start offset {self.offset}": self.offset is not None,
+            f"{' '.join(self.helper_flags)} for the helpers' files": self.helper_flags,
         }
         return ", ".join(text for text, applies in changes.items() if applies) or "none"
 

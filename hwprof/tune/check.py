@@ -13,13 +13,16 @@ from hwprof.tune.config import Config
 from hwprof.tune.variants import Variants
 
 
-def check_failure(config: Config, variants: Variants, binary: Path, code: Path) -> str | None:
-    """How `check` failed, if it did. `code` is the object that `binary` was linked with."""
+def check_failure(
+    config: Config, variants: Variants, binary: Path, objects: dict[Path, Path]
+) -> str | None:
+    """How `check` failed, if it did. `objects` are those of `Variants.build_plan`."""
     if config.check is None:
         return None
     build = variants.build
-    placed = variants.compilation.object
-    with _swapped(placed, code) if placed.exists() else contextlib.nullcontext():
+    with contextlib.ExitStack() as swaps:
+        for place in filter(Path.exists, objects):
+            swaps.enter_context(_swapped(place, objects[place]))
         failure = _run(config, variants, binary, "check.log")
     if failure and (before := _run(config, variants, build.original, "check-original.log")):
         raise HwprofError(

@@ -1,7 +1,7 @@
-"""What a profiled run says about a binary: which loop is busy, and how often branches miss."""
+"""What a profiled run says about a binary: where it is busy, and how often branches miss."""
 
 import subprocess
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +15,12 @@ from hwprof.binary.tables import find_tables
 from hwprof.errors import HwprofError
 from hwprof.record.live import record
 from hwprof.record.options import Options
+from hwprof.record.recording import Recording
+from hwprof.record.samples import TIME
 from hwprof.record.timed import Job
 from hwprof.tune.workloads import Workload
+
+_MOST_PROFILED = 8
 
 
 @dataclass
@@ -69,6 +73,20 @@ def _busy_table(binary: Binary, program: Path, workloads: list[Workload]) -> Tab
     return next(tables, None)
 
 
+def function_shares(program: Path, workloads: list[Workload]) -> dict[str, float]:
+    """Each of the program's own functions' share of the time, as a mean over the workloads."""
+    shares: dict[str, float] = defaultdict(float)
+    profiled = workloads[:_MOST_PROFILED]
+    for workload in profiled:
+        recording = _record(workload.job(program), model=False, counts=False)
+        if timer := recording.perf.events.get(TIME):
+            places = places_of(recording)
+            for location, (count, _) in timer.by_location.items():
+                if location[0] == str(program):
+                    shares[places.function(location).name] += count / timer.samples / len(profiled)
+    return shares
+
+
 def branch_misses(job: Job) -> tuple[float, str]:
     """The mispredictions of one run, and their source: the PMU if there is one, or the model."""
     totals = _profile(job, model=None).totals
@@ -82,9 +100,12 @@ def branch_misses(job: Job) -> tuple[float, str]:
 
 
 def _profile(job: Job, model: bool | None) -> Run:
-    options = Options(
-        ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(job.cwd), *job.argv], model=model
-    )
-    nowhere = subprocess.DEVNULL
-    recording = record(options, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    recording = _record(job, model)
     return Run(recording, places_of(recording))
+
+
+def _record(job: Job, model: bool | None, counts: bool | None = None) -> Recording:
+    command = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(job.cwd), *job.argv]
+    options = Options(command, model=model, counts=counts)
+    nowhere = subprocess.DEVNULL
+    return record(options, stdin=nowhere, stdout=nowhere, stderr=nowhere)

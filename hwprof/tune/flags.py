@@ -3,6 +3,8 @@
 A compiler that does not know one simply loses that candidate.
 """
 
+Flags = tuple[str, ...]
+
 _GCC = """
 -fno-crossjumping
 -ftracer
@@ -11,6 +13,8 @@ _GCC = """
 -fno-gcse
 --param=max-goto-duplication-insns=100
 -fno-code-hoisting
+-frename-registers
+-ftracer --param=tracer-min-branch-probability=10 --param=tracer-max-code-growth=400
 -fno-tree-slp-vectorize
 -fno-tree-coalesce-vars
 -falign-jumps=32
@@ -37,7 +41,28 @@ _CLANG = """
 -mllvm -disable-block-placement
 """
 
-FLAGS = {
-    family: [tuple(line.split()) for line in text.strip().splitlines()]
-    for family, text in {"gcc": _GCC, "clang": _CLANG}.items()
-}
+# Helpers are small functions that call each other, so these are mostly about inlining.
+_GCC_HELPERS = """
+-finline-limit=300
+-finline-limit=1000 -fno-tree-vectorize
+-O3 -fno-tree-vectorize
+-fno-tree-vectorize
+-falign-functions=64
+"""
+
+_CLANG_HELPERS = """
+-mllvm -inline-threshold=500
+-fno-slp-vectorize
+-falign-functions=64
+"""
+
+
+def _catalogue(**texts: str) -> dict[str, list[Flags]]:
+    return {
+        family: [tuple(line.split()) for line in text.strip().splitlines()]
+        for family, text in texts.items()
+    }
+
+
+FLAGS = _catalogue(gcc=_GCC, clang=_CLANG)
+HELPER_FLAGS = _catalogue(gcc=_GCC_HELPERS, clang=_CLANG_HELPERS)

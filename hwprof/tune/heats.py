@@ -71,8 +71,8 @@ def run_heat(heat: Heat) -> Outcome:
 
 @contextlib.contextmanager
 def _fresh_copy(binary: Path) -> Iterator[Path]:
-    """Identical files can differ by a tenth in speed, for as long as they stay in the same pages
-    of memory. A new copy for each run turns that bias into noise, which the intervals then show."""
+    """Takes the luck out of physical pages, as `record.paging` does for files that are not ours
+    to copy. A copy works on a tmpfs too, and waits for no disk."""
     copy = binary.with_name(f"{binary.name.rpartition('-')[0]}-{os.urandom(4).hex()}")
     try:
         yield Path(shutil.copy(binary, copy))

@@ -1,9 +1,10 @@
-"""Finds the source file that holds the interpreter's loop."""
+"""Finds the source file that holds the interpreter's loop, and those of its busy helpers."""
 
-import contextlib
+import os
 import re
 import subprocess
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from hwprof.tune.relink import Linker
 
 FEWEST_HANDLERS = 4
 _MOST_FILES_TRIED = 4
+_MOST_HELPER_FILES, _LEAST_SHARE = 4, 0.01
 
 
 @dataclass
@@ -35,9 +37,7 @@ def compilations(build: Build) -> list[Compilation]:
 def locate(
     config: Config, build: Build, linker: Linker, loop: Loop, assembly: Callable[[Compilation], str]
 ) -> Site:
-    every = compilations(build)
-    latest = {one.object: index for index, one in enumerate(every) if one.source.is_file()}
-    slots = {index: slot for index in latest.values() if (slot := linker.slot(every[index]))}
+    every, slots = compilations(build), _slots(build, linker)
     if config.file:
         wanted = (build.tree / config.file).resolve()
         slots = {index: slot for index, slot in slots.items() if every[index].source == wanted}
@@ -60,6 +60,30 @@ def locate(
     )
 
 
+def busy_files(
+    build: Build, linker: Linker, shares: dict[str, float], loop: Compilation
+) -> list[tuple[int, Input]]:
+    """The compilations, other than the loop's, whose functions have the largest `shares`."""
+    every, slots = compilations(build), _slots(build, linker)
+    by_stem: dict[str, float] = defaultdict(float)
+    for name, share in shares.items():
+        by_stem[_stem(name)] += share
+    totals = {
+        index: sum(by_stem[name] for name in _defined(linker.object(every[index]), by_stem))
+        for index in slots
+        if every[index].source != loop.source
+    }
+    busiest = sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_HELPER_FILES]
+    return [(index, slots[index]) for index in busiest if totals[index] >= _LEAST_SHARE]
+
+
+def _slots(build: Build, linker: Linker) -> dict[int, Input]:
+    """Where each compilation that is part of the binary enters its link."""
+    every = compilations(build)
+    latest = {one.object: index for index, one in enumerate(every) if one.source.is_file()}
+    return {index: slot for index in latest.values() if (slot := linker.slot(every[index]))}
+
+
 def loop_in(source: Source, name: str | None) -> str | None:
     """The function with most handlers, among the clones of `name` if one is given."""
     counts = {
@@ -79,15 +103,16 @@ def _likelihood(compilation: Compilation, linker: Linker, function: str) -> tupl
     """Whether the object defines the function, and then whether the source looks like a loop."""
     name = _stem(function)
     text = compilation.source.read_bytes()
-    defines = name != "main" and _defines(linker.object(compilation), name)
+    defines = name != "main" and bool(_defined(linker.object(compilation), [name]))
     definition = re.search(rb"\b%s\s*\([^;(){}]*\)\s*\{" % re.escape(name.encode()), text)
     cases = len(re.findall(rb"\bcase\b|&&\w+\s*,", text))
     return defines, name != "main" and bool(definition), cases
 
 
-def _defines(code: Path, name: str) -> bool:
-    with contextlib.suppress(OSError):
-        if name.encode() in code.read_bytes():
-            symbols = subprocess.run(["nm", "--defined-only", code], capture_output=True).stdout
-            return bool(re.search(rb" %s(\.|$)" % re.escape(name.encode()), symbols, re.MULTILINE))
-    return False
+def _defined(code: Path, names: Collection[str]) -> set[str]:
+    """Which of these functions an object defines."""
+    contents = code.read_bytes() if code.is_file() else b""
+    if not any(name.encode() in contents for name in names):
+        return set()
+    listing = subprocess.run(["nm", "--defined-only", code], capture_output=True).stdout
+    return {_stem(word) for word in os.fsdecode(listing).split()} & set(names)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,7 +60,7 @@ class Arrangement:
 @dataclass(frozen=True)
 class Plan:
     """`file` is the source that gets `flags` and `layout`, except when it is compiled into one
-    of `other_objects`. Both are the ends of paths, so that the tree may lie anywhere."""
+    of `other_objects`. All are the ends of paths, so that the tree may lie anywhere."""
 
     compiler: list[str]
     family: str
@@ -68,10 +68,16 @@ class Plan:
     other_objects: list[str]
     flags: list[str]
     layout: Arrangement | None
+    helper_files: list[str] = field(default_factory=list)
+    helper_flags: list[str] = field(default_factory=list)
 
-    def covers(self, source: Path, output: Path) -> bool:
-        others = (_ends_with(output, other) for other in self.other_objects)
-        return _ends_with(source, self.file) and not any(others)
+    def for_file(self, source: Path, output: Path) -> "Plan | None":
+        """A plan with the `flags` and `layout` of one compilation, if that has any."""
+        if any(_ends_with(source, helper) for helper in self.helper_files):
+            return replace(self, flags=self.helper_flags, layout=None)
+        is_other = any(_ends_with(output, other) for other in self.other_objects)
+        is_loop = _ends_with(source, self.file) and not is_other
+        return self if is_loop and (self.flags or self.layout) else None
 
     def check_family(self, family: str) -> None:
         if family != self.family:
@@ -108,6 +114,7 @@ def load_plan(path: StrPath) -> Plan:
 
 def _is_sound(plan: Plan) -> bool:
     lists: list[Any] = [plan.compiler, plan.other_objects, plan.flags, [plan.file, plan.family]]
+    lists += [plan.helper_files, plan.helper_flags]
     if layout := plan.layout:
         lists += [layout.traces, [layout.function, layout.fingerprint]]
         if not all(map(_TRACE.fullmatch, layout.traces)):

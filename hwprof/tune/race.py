@@ -1,19 +1,16 @@
 """Finds the best of many variants cheaply, by dropping the slower half after each round."""
 
 import itertools
-import math
-import statistics
 from collections.abc import Iterable, Sequence
 
 from hwprof.tune.arrange import Levers
 from hwprof.tune.judge import BUILDERS, Judge
+from hwprof.tune.standings import Standings
 
 _FINALISTS = 3
 # Halving runs an entrant twice on average; the finalists and the baseline add to that.
 _ROUNDS_PER_ENTRANT = 2
 _FIXED_RUNS = 6
-# Without a small handicap, flags that do nothing pile up in the leaders by chance.
-_PER_FLAG = 0.001
 
 
 def race(
@@ -23,22 +20,22 @@ def race(
     deadline: float,
     seeded: Sequence[Levers] = (),
     rounds: int = 3,
+    standings: Standings | None = None,
 ) -> list[Levers]:
     """Race the `seeded` variants against as many candidates as fit in, and at least one.
 
     Returns all that worked, best first. The finalists get at least `rounds` rounds, time allowing.
+    `standings` has the rounds of earlier races that should count too.
     """
     seeded = list(dict.fromkeys(seeded))
     running = judge.remember(stage, lambda: _admit(judge, stage, candidates, deadline, seeded))
-    logs: dict[Levers, list[float]] = {levers: [] for levers in running}
+    standings = standings or Standings()
     dropped: list[Levers] = []
     for done in itertools.count(1):
         if not running:
             break
-        for levers, cost in judge.round(stage, running).items():
-            logs[levers].append(math.log(cost))
-        running = [levers for levers in running if logs[levers][-1] < math.inf]
-        running.sort(key=lambda levers: _typical(logs[levers]) + _PER_FLAG * len(levers.flags))
+        standings.add_round(judge.round(stage, running))
+        running = standings.ranked(running)
         late = judge.journal.spent + judge.run_seconds * min(len(running), 4) > deadline
         if late or len(running) < 2 or (done >= rounds and len(running) <= _FINALISTS):
             break
@@ -46,11 +43,6 @@ def race(
             kept = max(_FINALISTS, (len(running) + 1) // 2)
             running, dropped = running[:kept], running[kept:] + dropped
     return running + dropped
-
-
-def _typical(logs: list[float]) -> float:
-    """The mean without the extremes, once there are enough rounds to spare them."""
-    return statistics.fmean(sorted(logs)[1:-1] if len(logs) > 4 else logs)
 
 
 def _admit(

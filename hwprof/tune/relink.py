@@ -1,15 +1,25 @@
-"""Repeats the build's last link with one object replaced."""
+"""Repeats the build's last link with some objects replaced."""
 
 import filecmp
 import shutil
-from collections.abc import Callable, Iterator
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from hwprof.errors import HwprofError
 from hwprof.tune.capture import Build
 from hwprof.tune.command import Command, Compilation, CompilerFailed, Input, run_tool
 
 _KEEP_SYMBOLS = ("-s", "-Wl,-s", "-Wl,--strip-all")
+
+
+class Change(NamedTuple):
+    """A new object, and the argument of the link that is or holds the old one."""
+
+    slot: Input
+    code: Path
 
 
 def find_link(build: Build) -> Command:
@@ -70,35 +80,38 @@ class Linker:
                 shutil.move(compilation.translate("-c", [], self._family), kept)
             self._objects[compilation.input] = [kept]
 
-    def link(self, output: Path, change: tuple[Input, Path] | None, *, final: bool = False) -> None:
+    def link(self, output: Path, changes: Iterable[Change] = (), *, final: bool = False) -> None:
         """Only a `final` link keeps debug information, and strips if the build's did."""
-        files = dict(self._objects)
-        if change:
-            files[change[0]] = self._holding(*change)
-        words = self._link.replacing(files)
-        if not final:
-            words = [word for word in words if word not in _KEEP_SYMBOLS] + ["-Wl,-S"]
-        if self._family == "clang":
-            words.append("-Qunused-arguments")
-        try:
-            run_tool([*words, "-o", str(output)], self._link.cwd)
-        except CompilerFailed as error:
-            raise HwprofError(
-                f"Cannot link again: {error.cause}\n",
-                "Make `build` leave its objects and libraries in place.",
-            ) from None
+        objects = defaultdict(list)
+        for slot, code in changes:
+            objects[slot].append(code)
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            files = {slot: self._holding(slot, new, Path(scratch)) for slot, new in objects.items()}
+            words = self._link.replacing(self._objects | files)
+            if not final:
+                words = [word for word in words if word not in _KEEP_SYMBOLS] + ["-Wl,-S"]
+            if self._family == "clang":
+                words.append("-Qunused-arguments")
+            try:
+                run_tool([*words, "-o", f"{scratch}/linked"], self._link.cwd)
+            except CompilerFailed as error:
+                raise HwprofError(
+                    f"Cannot link again: {error.cause}\n",
+                    "Make `build` leave its objects and libraries in place.",
+                ) from None
+            shutil.move(f"{scratch}/linked", output)
 
-    def _holding(self, slot: Input, code: Path) -> list[Path]:
-        """What stands for a slot. The object keeps its place, and so the addresses are those
+    def _holding(self, slot: Input, objects: list[Path], scratch: Path) -> list[Path]:
+        """What stands for a slot. Each object keeps its place, and so the addresses are those
         that the user's own build will give."""
         archive = self._archives.get(slot)
         if archive is None:
-            return [code]
+            return objects
         if _is_thin(self._contents[archive]):
-            return [code, archive]
-        copy = code.with_name(archive.name)
+            return [*objects, archive]
+        copy = scratch / f"{slot.position}-{archive.name}"
         copy.write_bytes(self._contents[archive])
-        run_tool(["ar", "r", str(copy), str(code)], self._link.cwd)
+        run_tool(["ar", "r", str(copy), *map(str, objects)], self._link.cwd)
         return [copy]
 
 

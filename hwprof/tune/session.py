@@ -67,7 +67,7 @@ class Product:
     levers: Levers | None
     binary: Path
     plan: Path
-    code: Path | None = None
+    objects: dict[Path, Path] = field(default_factory=dict)
 
 
 @dataclass
@@ -140,7 +140,7 @@ class Session:
                 )
                 write_atomically(product.plan, text.encode(), force=True)
                 if levers is not None:
-                    product.code = variants.build_plan(plan, product.binary)
+                    product.objects = variants.build_plan(plan, product.binary)
                 made[levers] = product
             self.products[name] = made[levers]
 
@@ -177,10 +177,10 @@ class Session:
         if not ratio or ratio.verdict() != "faster":
             return False
         product = self.products[name]
-        if product.code and product.binary not in self.checks:
+        if product.objects and product.binary not in self.checks:
             self.judge.progress(1, "check")
             self.checks[product.binary] = check_failure(
-                self.config, self.judge.variants, product.binary, product.code
+                self.config, self.judge.variants, product.binary, product.objects
             )
         return self.checks[product.binary] is None
 

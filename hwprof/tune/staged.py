@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from hwprof.tune import orders, walks
 from hwprof.tune.arrange import Levers
-from hwprof.tune.flags import FLAGS
+from hwprof.tune.flags import FLAGS, HELPER_FLAGS, Flags
 from hwprof.tune.race import race
+from hwprof.tune.standings import Standings
 from hwprof.tune.strategies import Search
-
-Flags = tuple[str, ...]
 
 _STRAIGHT = Levers(straighten=True, replicate=40, align=1)
 _LAYOUTS = (
@@ -31,10 +30,11 @@ _CHOICES = {
     "align_paths": (1, 16, 32, 64),
     "offset": (0, 8, 16, 24, 32, 40, 48, 56),
 }
-_LEADERS = 3
+_LEADERS, _FINALISTS = 3, 5
 _GENERATION = 16
 # The shares of the search after which each stage is over.
-_FLAGS, _LEVERS, _BOTH, _MIXING, _PLACING = 0.12, 0.2, 0.42, 0.72, 0.92
+_FLAGS, _LEVERS, _BOTH, _HELPERS, _MIXING, _PLACING = 0.12, 0.2, 0.4, 0.48, 0.72, 0.9
+_FINAL_FLAGS = 0.93
 
 
 def staged(search: Search) -> list[Levers]:
@@ -45,10 +45,13 @@ class _Staged:
     def __init__(self, search: Search) -> None:
         self._search, self._judge = search, search.judge
         chosen = search.config.flags
-        self._catalogue = FLAGS[search.judge.variants.family] if chosen is None else chosen
+        family = search.judge.variants.family
+        self._catalogue = FLAGS[family] if chosen is None else chosen
+        self._helper_catalogue = HELPER_FLAGS[family] if chosen is None else chosen
+        self._standings = Standings()
         self._random = search.random
         self._seed = search.random.random()
-        self._tried: set[Levers] = set()
+        self._tried: dict[Levers, None] = {}
         self._leaders: list[Levers] = []
 
     def run(self) -> list[Levers]:
@@ -62,20 +65,35 @@ class _Staged:
                 both = (replace(layouts[0], flags=one) for one in flags)
                 singles_ranked = self._race("flags and levers", both, _BOTH, keep=1)
                 flags = list(dict.fromkeys([*(one.flags for one in singles_ranked), *flags]))
+        if self._helper_catalogue and search.before(_HELPERS):
+            self._race_helper_flags()
         self._evolve([one for one in flags if one])
-        plain = [*singles[:2], *(Levers(one.flags) for one in self._leaders[:1] if one.flags)]
-        search.flags_only = self._final("final flags", plain, (_PLACING + 2) / 3, rounds=3)
-        return self._final("final", [*self._leaders[:4], *search.flags_only[:1]], 1, rounds=8)
+        plain = [*singles[:2], *(one.flags_only for one in self._leaders[:1])]
+        plain = [one for one in plain if one != Levers()]
+        search.flags_only = self._final("final flags", plain, _FINAL_FLAGS, rounds=3)
+        finalists = self._standings.ranked(self._tried)[:_FINALISTS]
+        return self._final("final", [*finalists, *search.flags_only[:1]], 1, rounds=16)
+
+    def _race_helper_flags(self) -> None:
+        if self._leaders and self._judge.variants.helpers():
+            varied = (replace(self._leaders[0], helper_flags=one) for one in self._helper_catalogue)
+            self._race("helpers' flags", varied, _HELPERS, keep=1, rounds=8)
 
     def _race(
-        self, stage: str, candidates: Iterable[Levers], share: float, keep: int = _LEADERS
+        self,
+        stage: str,
+        candidates: Iterable[Levers],
+        share: float,
+        keep: int = _LEADERS,
+        rounds: int = 3,
     ) -> list[Levers]:
         search = self._search
         # What was drawn while building is not drawn again on resuming, so start afresh each time.
         self._random.seed(f"{self._seed}/{stage}")
         new = (one for one in candidates if one not in self._tried)
-        ranked = race(self._judge, search.stage(stage), new, search.at(share), self._leaders[:keep])
-        self._tried.update(ranked)
+        name, deadline, seeded = search.stage(stage), search.at(share), self._leaders[:keep]
+        ranked = race(self._judge, name, new, deadline, seeded, rounds, self._standings)
+        self._tried |= dict.fromkeys(ranked)
         self._leaders = ranked or self._leaders
         return ranked
 
@@ -83,7 +101,8 @@ class _Staged:
         search = self._search
         if len(set(seeded)) < 2:
             return seeded[:1]
-        return race(self._judge, search.stage(stage), (), search.at(share), seeded, rounds)
+        name, deadline = search.stage(stage), search.at(share)
+        return race(self._judge, name, (), deadline, seeded, rounds, self._standings)
 
     def _evolve(self, flags: list[Flags]) -> None:
         search = self._search
@@ -115,7 +134,8 @@ class _Staged:
     def _toggled(self, parent: Levers, chosen: list[Flags]) -> Levers:
         """Flags stay in the catalogue's order, so that equal sets compare equal."""
         text = f" {' '.join(parent.flags)} "
-        kept = (one for one in self._catalogue if (f" {' '.join(one)} " in text) != (one in chosen))
+        kept = [one for one in self._catalogue if (f" {' '.join(one)} " in text) != (one in chosen)]
+        kept = [one for one in kept if not any(set(one) < set(longer) for longer in kept)]
         return replace(parent, flags=tuple(itertools.chain.from_iterable(kept)))
 
     def _placed(self) -> Iterator[Levers]:

@@ -10,6 +10,7 @@ from random import Random
 from hwprof.tune import orders, walks
 from hwprof.tune.arrange import Levers
 from hwprof.tune.config import Config
+from hwprof.tune.flags import Flags
 from hwprof.tune.frequencies import Frequencies
 from hwprof.tune.judge import Judge
 from hwprof.tune.race import race
@@ -49,11 +50,11 @@ class Search:
     def stage(self, name: str) -> str:
         return f"{self.name}{name}"
 
-    def default_order(self, flags: tuple[str, ...] = ()) -> orders.Order:
+    def default_order(self, flags: Flags = ()) -> orders.Order:
         return tuple(self.judge.variants.arranger(flags).groups)
 
     def frequencies(
-        self, flags: tuple[str, ...] = ()
+        self, flags: Flags = ()
     ) -> tuple[dict[int, float], dict[tuple[int, int], float]]:
         """Dispatches and pairs on the workloads being judged. A handler that is joined to another
         counts as that one."""

@@ -57,11 +57,13 @@ def _gain(ratio: Ratio | None) -> Row:
 def _facts(session: Session) -> dict[str, Any]:
     judge, evidence, kept = session.judge, session.evidence, session.kept
     product, flags_only = session.products[kept], session.products.get(FLAGS_ONLY)
+    plain = flags_only.levers if flags_only else None
     shown = TUNED if kept == ORIGINAL else kept
     unchanged = dict.fromkeys(_GAIN, 1.0)
     gain = unchanged if kept == ORIGINAL else _gain(evidence.ratio(kept, session.workloads))
     held_out = _gain(evidence.ratio(kept, session.holdout))
     plan = judge.variants.plan(product.levers)
+    helped = plan if plan.helper_files else judge.variants.plan(plain)
     return {
         **gain,
         **{f"holdout_{key}": value for key, value in held_out.items()},
@@ -73,8 +75,11 @@ def _facts(session: Session) -> dict[str, Any]:
         "file": plan.file,
         "function": plan.layout.function if plan.layout else judge.variants.site.loop.function,
         "flags": plan.flags,
+        "helper_files": helped.helper_files,
+        "helper_flags": plan.helper_flags,
         "levers": product.levers.describe() if product.levers else None,
-        "flags_only": list(flags_only.levers.flags) if flags_only and flags_only.levers else None,
+        "flags_only": plain and list(plain.flags),
+        "flags_only_helper_flags": plain and list(plain.helper_flags),
         "flags_only_speedup": _gain(evidence.ratio(FLAGS_ONLY, session.workloads))["speedup"],
         "offset_mean_speedup": _gain(evidence.ratio(shown, session.workloads, SHIFTED))["speedup"],
         "check": _check(session),

@@ -1,36 +1,34 @@
 """Builds variants of the binary: one compilation for each set of flags, then only relinks."""
 
-import contextlib
 import json
-import os
 import shutil
 import tempfile
-import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from hwprof.errors import HwprofError
-from hwprof.files import write_atomically
 from hwprof.tune.arrange import Arranger, Levers
 from hwprof.tune.asm import counting
 from hwprof.tune.asm.function import Function
 from hwprof.tune.asm.reader import read_function
 from hwprof.tune.asm.source import Source, Unmovable
 from hwprof.tune.asm.writer import write
+from hwprof.tune.cache import Cache
 from hwprof.tune.capture import Build
 from hwprof.tune.command import Compilation, Input, compiler_family
 from hwprof.tune.config import Config
-from hwprof.tune.evidence import Loop, find_loop
+from hwprof.tune.evidence import Loop, find_loop, function_shares
+from hwprof.tune.flags import Flags
 from hwprof.tune.frequencies import Cell, Frequencies, read_counts
-from hwprof.tune.locate import Site, compilations, locate, loop_in
+from hwprof.tune.locate import Site, busy_files, compilations, locate, loop_in
 from hwprof.tune.plan import Arrangement, Plan
-from hwprof.tune.relink import Linker, find_link
+from hwprof.tune.relink import Change, Linker, find_link
 from hwprof.tune.workloads import Workload
 from hwprof.tune.workspace import digest
 from hwprof.tune.wrapper import build_object
 
-Flags = tuple[str, ...]
 _COUNTING_SLOWDOWN = 10
 
 
@@ -40,14 +38,12 @@ class Variants:
     def __init__(self, config: Config, build: Build, workloads: list[Workload]) -> None:
         self.build = build
         self._workloads = workloads
-        self._cache = build.folder / "cache"
-        self._cache.mkdir(exist_ok=True)
+        self._cache = Cache(build.folder / "cache")
         self._arrangers: dict[Flags, Arranger] = {}
         self._binaries: dict[Levers, Path] = {}
-        self._locks: dict[object, threading.Lock] = {}
         link = find_link(build)
         self.family = compiler_family(link.compiler)
-        self._linker = Linker(link, self.family, self._cache)
+        self._linker = Linker(link, self.family, self._cache.folder)
         self._linker.compile_the_rest()
         self.site = self._locate(config)
         self.compilation = compilations(build)[self.site.compilation]
@@ -56,7 +52,7 @@ class Variants:
 
     def arranger(self, flags: Flags) -> Arranger:
         """Raises Unmovable if the loop, compiled with these flags, has to stay as it is."""
-        with self._locks.setdefault(flags, threading.Lock()):
+        with self._cache.lock(flags):
             if flags not in self._arrangers:
                 function = self._function(flags)
                 counts = [self._count(function, workload) for workload in self._workloads]
@@ -69,16 +65,26 @@ class Variants:
     def binary(self, levers: Levers) -> Path:
         """Variants that come out the same share one path."""
         if levers not in self._binaries or not self._binaries[levers].exists():
-            self._binaries[levers] = self.link(self._text(levers))
+            self._binaries[levers] = self.link(self._text(levers), levers.helper_flags)
         return self._binaries[levers]
 
-    def link(self, assembly: str) -> Path:
+    def link(self, assembly: str, helper_flags: Flags = ()) -> Path:
         """The binary with this in place of the loop's file."""
-        path = self.build.beside(digest(assembly))
-        with self._locks.setdefault(path, threading.Lock()):
-            if not path.exists():
-                self._link(assembly, path)
-        return path
+        path = self.build.beside(digest(assembly, helper_flags))
+        return self._cache.file(path, partial(self._link, assembly, helper_flags=helper_flags))
+
+    def helpers(self) -> list[tuple[Compilation, Input]]:
+        """The other files in which the workloads spend time, and where each enters the link."""
+
+        def find() -> str:
+            shares = function_shares(self._symbolic(), self._workloads)
+            return json.dumps(busy_files(self.build, self._linker, shares, self.compilation))
+
+        if self.under_lto:
+            return []
+        key = ("helpers", asdict(self.site), [workload.key for workload in self._workloads])
+        found, every = json.loads(self._cache.text(key, find)), compilations(self.build)
+        return [(every[index], Input(*slot)) for index, slot in found]
 
     def keep_only(self, wanted: Collection[Levers]) -> None:
         kept = {self._binaries[levers] for levers in wanted if levers in self._binaries}
@@ -103,46 +109,61 @@ class Variants:
         if levers is None:
             return plan
         plan = replace(plan, flags=[*levers.flags, *["-fno-lto"] * self.under_lto])
-        if levers == Levers(levers.flags):
+        if levers.helper_flags:
+            files = [_relative(one.source, tree) for one, _ in self.helpers()]
+            plan = replace(plan, helper_files=files, helper_flags=list(levers.helper_flags))
+        if not levers.rewrites:
             return plan
         arranger = self.arranger(levers.flags)
         function = arranger.function
         layout = Arrangement.of(function.name, function.fingerprint(), arranger.layout(levers))
         return replace(plan, layout=layout)
 
-    def build_plan(self, plan: Plan, binary: Path) -> Path:
-        """Build as `hwprof cc` will, debug information included. Returns the object."""
-        code = self._cache / binary.name / self.compilation.object.name
+    def build_plan(self, plan: Plan, binary: Path) -> dict[Path, Path]:
+        """Build as `hwprof cc` will, debug information included.
+
+        Returns the new objects, by the build's own that they stand for.
+        """
+        code = self._cache.folder / binary.name / self.compilation.object.name
         code.parent.mkdir(exist_ok=True)
         build_object(plan, self.compilation, code, code.parent)
-        self._linker.link(binary, (self.site.slot, code), final=True)
-        return code
+        changes = self._helper_objects(tuple(plan.helper_flags))
+        changes[self.compilation.object] = Change(self.site.slot, code)
+        self._linker.link(binary, changes.values(), final=True)
+        return {old: change.code for old, change in changes.items()}
+
+    def _helper_objects(self, flags: Flags) -> dict[Path, Change]:
+        def compile_into(helper: Compilation, path: Path) -> None:
+            path.parent.mkdir(exist_ok=True)
+            shutil.move(helper.translate("-c", flags, self.family), path)
+
+        changes = {}
+        for helper, slot in self.helpers() if flags else ():
+            # An archive's members go by name, so the object keeps its own.
+            path = self._cache.folder / digest(str(helper.object), flags) / helper.object.name
+            code = self._cache.file(path, partial(compile_into, helper))
+            changes[helper.object] = Change(slot, code)
+        return changes
+
+    def _symbolic(self) -> Path:
+        """The original, with the symbols that its build may have stripped."""
+        return self._cache.file(self.build.beside("symbolic"), self._linker.link)
 
     def _locate(self, config: Config) -> Site:
         def find() -> str:
-            probe = self.build.beside("symbolic")
-            self._linker.link(probe, None)
-            loop = find_loop(probe, self._workloads, config.function)
-            probe.unlink()
+            loop = find_loop(self._symbolic(), self._workloads, config.function)
             site = locate(config, self.build, self._linker, loop, self._assembly)
             return json.dumps(asdict(site))
 
         commands = [workload.command for workload in self._workloads]
-        saved = json.loads(self._kept(("site", config.file, config.function, commands), find))
+        saved = json.loads(self._cache.text(("site", config.file, config.function, commands), find))
         return Site(saved["compilation"], Input(*saved["slot"]), Loop(**saved["loop"]))
-
-    def _kept(self, key: object, make: Callable[[], str]) -> str:
-        path = self._cache / digest(key)
-        with self._locks.setdefault(path, threading.Lock()):
-            if not path.exists():
-                write_atomically(path, os.fsencode(make()), force=True)
-        return os.fsdecode(path.read_bytes())
 
     def _assembly(self, compilation: Compilation, flags: Flags = ()) -> str:
         # Only gcc promises the same code without debug information.
         every = [*flags, "-fno-lto", *["-g0"] * (self.family == "gcc")]
         key = ("assembly", str(compilation.object), flags)
-        return self._kept(key, lambda: compilation.assembly(every, self.family))
+        return self._cache.text(key, lambda: compilation.assembly(every, self.family))
 
     def _function(self, flags: Flags) -> Function:
         source = Source(self._assembly(self.compilation, flags))
@@ -154,24 +175,22 @@ class Variants:
         )
 
     def _text(self, levers: Levers) -> str:
-        if levers == Levers(levers.flags):
+        if not levers.rewrites:
             return self._assembly(self.compilation, levers.flags)
         arranger = self.arranger(levers.flags)
         return write(arranger.function, arranger.layout(levers))
 
-    def _link(self, text: str, binary: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=self._cache) as folder:
-            code, linked = Path(folder, self.compilation.object.name), Path(folder, "linked")
+    def _link(self, text: str, binary: Path, helper_flags: Flags = ()) -> None:
+        with tempfile.TemporaryDirectory(dir=self._cache.folder) as folder:
+            code = Path(folder, self.compilation.object.name)
             self.compilation.assemble(text, code, self.family, Path(folder))
-            self._linker.link(linked, (self.site.slot, code))
-            shutil.move(linked, binary)
+            helpers = self._helper_objects(helper_flags).values()
+            self._linker.link(binary, [Change(self.site.slot, code), *helpers])
 
     def _count(self, function: Function, workload: Workload) -> dict[Cell, int]:
         fingerprint = function.fingerprint()
-        binary, matrix = (
-            self.build.beside(digest("counting", fingerprint)),
-            self._cache / fingerprint,
-        )
+        binary = self.build.beside(digest("counting", fingerprint))
+        matrix = self._cache.folder / fingerprint
 
         def count() -> str:
             if not binary.exists():
@@ -179,13 +198,13 @@ class Variants:
             with open(matrix, "wb") as file:
                 file.truncate(counting.matrix_bytes(function))
             # Two runs of one workload at once could spoil each other's files.
-            with self._locks.setdefault(workload.command, threading.Lock()):
+            with self._cache.lock(workload.command):
                 workload.run(binary, slowdown=_COUNTING_SLOWDOWN)
             return json.dumps([[*cell, n] for cell, n in read_counts(function, matrix).items()])
 
-        with self._locks.setdefault(fingerprint, threading.Lock()):
+        with self._cache.lock(fingerprint):
             try:
-                saved = self._kept(("counts", fingerprint, workload.key), count)
+                saved = self._cache.text(("counts", fingerprint, workload.key), count)
             except HwprofError as error:
                 raise Unmovable(
                     f"Cannot rearrange {function.name}: with its code moved, {error.cause}",
@@ -194,8 +213,7 @@ class Variants:
             finally:
                 matrix.unlink(missing_ok=True)
                 if workload is self._workloads[-1]:
-                    with contextlib.suppress(FileNotFoundError):
-                        binary.unlink()
+                    binary.unlink(missing_ok=True)
         return {(handler, block, column): n for handler, block, column, n in json.loads(saved)}
 
 

@@ -22,12 +22,14 @@ def compile_with_plan(plan: Plan, words: Sequence[str]) -> int:
     """Do what the compiler command `words` does. Most commands simply replace this process."""
     compiler, arguments = _split_compiler(words, plan)
     command = Command(compiler, arguments, Path.cwd())
-    planned = [one for one in command.compilations() if plan.covers(one.source, one.object)]
-    if not planned or command.instruments or not (plan.flags or plan.layout):
+    planned = {
+        one: own for one in command.compilations() if (own := plan.for_file(one.source, one.object))
+    }
+    if not planned or command.instruments:
         os.execvp(compiler[0], [*compiler, *arguments])
     try:
         plan.check_family(compiler_family(compiler))
-        _compile(plan, command, planned)
+        _compile(command, planned)
     except CompilerFailed as error:
         if "\n" in error.cause:  # else the compiler has said it already
             raise
@@ -51,12 +53,12 @@ def _is_program(word: str) -> bool:
     return not is_input and shutil.which(word) is not None
 
 
-def _compile(plan: Plan, command: Command, planned: list[Compilation]) -> None:
+def _compile(command: Command, planned: dict[Compilation, Plan]) -> None:
     import tempfile
 
     with tempfile.TemporaryDirectory(prefix="hwprof-") as folder:
         replaced = {}
-        for number, compilation in enumerate(planned):
+        for number, (compilation, plan) in enumerate(planned.items()):
             output = Path(folder, f"{number}.o") if command.links else compilation.object
             build_object(plan, compilation, output, Path(folder), quiet=False)
             replaced[compilation.input] = [output] if command.links else []

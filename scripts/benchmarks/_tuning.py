@@ -8,9 +8,12 @@ from pathlib import Path
 
 from benchmarks._common import FIXTURES, run
 from hwprof.files import cache_folder
+from hwprof.tune.config import load_config
+from hwprof.tune.session import Settings, open_session
 
 # Searches resume, so a second run only measures the winners again. Delete this to start afresh.
 FOLDER = cache_folder() / "bench-tune"
+PACKAGES = ("lua5.1", "lua5.4")
 LUA = FIXTURES / "workloads" / "lua"
 LUA_SIX = ("fannkuch 8", "mandelbrot 300", "fasta 80000", "nbody 30000", "binarytrees 11")
 LUA_SIX += ("spectralnorm 190",)
@@ -67,6 +70,10 @@ def lua_config(package, *, pgo=False, workloads=LUA_SIX, holdout=LUA_HELD_OUT):
         holdout=commands(LUA, holdout, ".lua"),
         check=commands(LUA, ["mixed 20"], ".lua")[0],
     )
+
+
+def session_of(path):
+    return open_session(load_config(path), Settings(), lambda *_: None)
 
 
 def saved(speedup):

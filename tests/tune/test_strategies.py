@@ -6,7 +6,9 @@ import re
 from collections import Counter
 from random import Random
 
+from hwprof.tune.arrange import Levers
 from hwprof.tune.orders import best_first, graph_selection
+from hwprof.tune.standings import Standings
 from hwprof.tune.walks import Annealing, HillClimbing
 from tests.tune.rewriting import output
 
@@ -78,3 +80,13 @@ def test_the_error_band_crosses_a_plateau_but_never_slides_down_a_slope():
     assert farthest(0.01, worsening(0.00001)) > 5
     assert farthest(None, worsening(0.00001)) == 1
     assert farthest(0.01, worsening(0.006)) <= 2
+
+
+def test_a_proven_leader_outlasts_a_bad_round_and_a_slow_baseline():
+    leader, second, newcomer, broken = (Levers(offset=offset) for offset in range(4))
+    standings = Standings()
+    for _ in range(5):
+        standings.add_round({leader: 0.90, second: 0.92})
+    standings.add_round({leader: 0.99, second: 0.92})
+    standings.add_round({leader: 0.81, second: 0.828, newcomer: 0.846, broken: math.inf})
+    assert standings.ranked([broken, newcomer, second, leader]) == [leader, second, newcomer]

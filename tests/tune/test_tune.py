@@ -157,18 +157,27 @@ def test_the_users_build_with_the_plan_makes_the_measured_code(build, compiler, 
     assert (result.kept, result.speedup) == ("tuned", pytest.approx(2))
     assert json.loads(Path(result.plan).read_text())["layout"]["traces"]
 
-    wrapper = tmp_path / "wrapper"
+    assert_the_plan_makes_the_measured_code(result, build, compiler, tmp_path)
+
+
+def test_other_busy_files_get_flags_of_their_own(tmp_path):
+    build = "make CC={cc} CFLAGS='-O2 -DSLOW_MAIN'"
+    path = set_up(tmp_path, build=build, flags=["-USLOW_MAIN"], check="make test")
+    result = hwprof.tune(path, budget=8)
+    assert (result.helper_files, result.helper_flags) == (["src/main.c"], ["-USLOW_MAIN"])
+    assert result.speedup > 1.5
+    assert_the_plan_makes_the_measured_code(result, build, "gcc", tmp_path)
+
+
+def assert_the_plan_makes_the_measured_code(result, build, compiler, folder):
+    wrapper = folder / "wrapper"
     words = shlex.join([*HWPROF, "cc", "--plan", result.plan, compiler])
     wrapper.write_text(f'#!/bin/sh\nexec {words} "$@"\n')
     wrapper.chmod(0o755)
-    output("sh", "-c", build.replace("{cc}", str(wrapper)), cwd=tmp_path / "project")
-
-    measured, built = (
-        output("readelf", "-x", ".text", path) for path in (result.binary, tmp_path / "project/vm")
-    )
-    assert (
-        built == measured != output("readelf", "-x", ".text", Path(result.binary).with_name("vm"))
-    )
+    output("sh", "-c", build.replace("{cc}", str(wrapper)), cwd=folder / "project")
+    binaries = result.binary, folder / "project/vm", Path(result.binary).with_name("vm")
+    measured, built, original = (output("readelf", "-x", ".text", path) for path in binaries)
+    assert built == measured != original
 
 
 def test_flags_are_still_tuned_where_code_cannot_be_moved(tmp_path):

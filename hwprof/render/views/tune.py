@@ -68,8 +68,13 @@ def _advice(result: Result) -> list[Block]:
         Listing("Binary", [result.binary]),
         Listing("To apply it in your build", [f"CC={shlex.quote(wrapper)}"]),
     ]
-    if result.flags_only:
-        blocks.append(Paragraph(f"Best flags alone: {' '.join(result.flags_only)}"))
+    if files := result.facts.get("helper_files"):
+        blocks.insert(1, Paragraph(f"The helpers' files are {', '.join(files)}."))
+    alone = [" ".join(result.flags_only)] if result.flags_only else []
+    if flags := result.facts.get("flags_only_helper_flags"):
+        alone.append(f"{' '.join(flags)} for the helpers' files")
+    if alone:
+        blocks.append(Paragraph(f"Best flags alone: {', and '.join(alone)}"))
     return blocks
 
 
