@@ -11,7 +11,8 @@ static void choose_history_lengths(predictor_t *predictor)
     const predictor_config_t *config = &predictor->config;
     for (int table = 0; table < config->tables; table++) {
         double step = config->tables > 1 ? (double)table / (config->tables - 1) : 1;
-        int length = SHORTEST_HISTORY * pow((double)config->history / SHORTEST_HISTORY, step) + .5;
+        /* pow would tie the wheel to glibc 2.29. */
+        int length = SHORTEST_HISTORY * powl((double)config->history / SHORTEST_HISTORY, step) + .5;
         predictor->lengths[table] = length;
         for (predictor->powers[table] = 1; length--;)
             predictor->powers[table] *= PATH_MULTIPLIER;

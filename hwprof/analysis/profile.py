@@ -137,6 +137,7 @@ def verdict(run: Run, busiest: str = "") -> str:
 
 def notes_on(run: Run, missing: dict[str, str]) -> list[str]:
     notes = [missing[name] for name in ("time_pct", "stalls", "dispatches") if name in missing]
+    notes = [one for one in notes if not any(one != other and one in other for other in notes)]
     if others := run.interpreters[1:]:
         named = (
             f"{os.path.basename(each.binary.path)} "

@@ -9,11 +9,13 @@ import numpy as np
 from hwprof.process._native import ffi, lib
 from hwprof.process.stream import MOST_LOOPS, Ids, Streams
 from hwprof.process.tracer import Thread
+from hwprof.record.options import LONGEST_SEQUENCE
 from hwprof.record.recording import Sequences
 
-LONGEST = 8
 MOST_DISTINCT = 1 << 19
-_SLOT = np.dtype([("ids", "u2", LONGEST), ("count", "u8"), ("disjoint", "u8"), ("last", "u8")])
+_SLOT = np.dtype(
+    [("ids", "u2", LONGEST_SEQUENCE), ("count", "u8"), ("disjoint", "u8"), ("last", "u8")]
+)
 
 
 class SequenceCounter:

@@ -1,7 +1,8 @@
 """Modelled instructions and L1-I misses beside Cachegrind's."""
 
 from benchmarks._common import target
-from benchmarks._workloads import SIX, cachegrind, profile, workload
+from benchmarks._workloads import SIX, profile, workload
+from tests.cachegrind import CACHES, cachegrind
 
 
 def main():
@@ -10,7 +11,8 @@ def main():
     for language in "lua5.4", "python":
         for name in *SIX, "mixed":
             command = workload(language, name)
-            (instructions, misses), result = cachegrind(command), profile(command)
+            counted, result = cachegrind(command, *CACHES), profile(command)
+            instructions, misses = counted["Ir"], counted["I1mr"]
             error = result.totals["instructions"] / instructions - 1
             ours, theirs = result.per_1000_instructions["l1i_misses"], 1000 * misses / instructions
             print(f"{language + ' ' + name:22} {error:+12.1%} {ours:22.2f} {theirs:11.2f}")

@@ -1,9 +1,11 @@
 """What `profile` costs, beside the plain run and Cachegrind."""
 
 import statistics
+import time
 
 from benchmarks._common import HWPROF, measure, target
-from benchmarks._workloads import CACHEGRIND, workload
+from benchmarks._workloads import workload
+from tests.cachegrind import BRANCHES, CACHES, cachegrind
 
 SIZES = {"lua5.4": {"short": 220, "5 s": 3800}, "python": {"short": 60, "5 s": 1000}}
 
@@ -28,7 +30,9 @@ def main():
         overhead(language, "short")
         ours = overhead(language, "5 s")
         command = workload(language, "mixed", str(sizes["5 s"]))
-        theirs = measure([*CACHEGRIND, "--branch-sim=yes", *command])[0]
+        started = time.perf_counter()
+        cachegrind(command, *CACHES, *BRANCHES)
+        theirs = time.perf_counter() - started
         target(
             f"{language}: 20x faster than Cachegrind",
             f"{theirs / ours:.0f}x ({theirs:.0f} s)",

@@ -1,12 +1,12 @@
 """The model against Cachegrind, and against programs whose misses are known by design."""
 
-import re
 import subprocess
 
 import pytest
 
 import hwprof
 from hwprof.record.perf_session import hardware_metrics
+from tests.cachegrind import CACHES, cachegrind
 from tests.programs import lua, program, x86_only
 from tests.support import FIXTURES, need
 
@@ -17,27 +17,18 @@ def profile(command, **options):
     return hwprof.profile(command, stdout=subprocess.DEVNULL, **options)
 
 
-def cachegrind(command):
-    tool = [need("valgrind"), "--tool=cachegrind", "--cache-sim=yes", "--I1=32768,8,64"]
-    done = subprocess.run(
-        [*tool, "--cachegrind-out-file=/dev/null", *command], capture_output=True, text=True
-    )
-    found = (re.search(rf"{name}: +([\d,]+)", done.stderr)[1] for name in ("I +refs", "I1 +misses"))
-    return [int(figure.replace(",", "")) for figure in found]
-
-
 @x86_only
 def test_instructions_and_cache_misses_agree_with_cachegrind():
     vm = program("big_vm")
-    instructions, misses = cachegrind([vm, "256", "500"])
+    counted = cachegrind([vm, 256, 500], *CACHES)
     result = profile([vm, 256, 100 * 500])
-    assert result.totals["instructions"] == pytest.approx(100 * instructions, rel=0.03)
-    assert result.totals["l1i_misses"] == pytest.approx(100 * misses, rel=0.05)
+    assert result.totals["instructions"] == pytest.approx(100 * counted["Ir"], rel=0.03)
+    assert result.totals["l1i_misses"] == pytest.approx(100 * counted["I1mr"], rel=0.05)
 
 
 @x86_only
 def test_luas_instructions_agree_with_cachegrind():
-    instructions, _ = cachegrind(lua("spectralnorm", 100))
+    instructions = cachegrind(lua("spectralnorm", 100))["Ir"]
     result = profile(lua("spectralnorm", 500))  # 25 times the work
     assert result.totals["instructions"] == pytest.approx(25 * instructions, rel=0.1)
 
