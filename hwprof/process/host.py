@@ -18,6 +18,9 @@ class Host:
     syscall_arguments: tuple[str, ...]
     syscall_result: str
     syscalls: dict[str, int]
+    # Makes a system call, then takes a signal mask and `rescue_frame` off the stack and carries on.
+    rescue_code: bytes = b""
+    rescue_frame: tuple[str, ...] = ()
 
 
 _X86_64 = Host(
@@ -46,6 +49,16 @@ _X86_64 = Host(
         "timer_delete": 226,
         "memfd_create": 319,
     },
+    rescue_code=(
+        b"\x0f\x05"  # syscall
+        b"\xbf\x02\0\0\0\x48\x89\xe6\x31\xd2\x41\xba\x08\0\0\0"  # SIG_SETMASK, rsp, 0, 8
+        b"\xb8\x0e\0\0\0\x0f\x05\x58"  # rt_sigprocmask; pop the mask
+        b"\x58\x59\x5a\x5e\x5f\x41\x58\x41\x59\x41\x5a\x41\x5b\x48\xcf"  # nine pops; iretq
+    ),
+    rescue_frame=(
+        *("rax", "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11"),
+        *("rip", "cs", "eflags", "rsp", "ss"),
+    ),
 )
 
 _AARCH64 = Host(

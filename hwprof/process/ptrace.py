@@ -102,11 +102,14 @@ def signal_info(tid: int) -> SignalInfo:
     return SignalInfo(*struct.unpack_from("<8xi12xQ", ffi.buffer(info)))
 
 
-def swap_signal_mask(tid: int, mask: int) -> int:
-    old = ffi.new("uint64_t *")
-    _request(_GETSIGMASK, tid, 8, old)
+def signal_mask(tid: int) -> int:
+    mask = ffi.new("uint64_t *")
+    _request(_GETSIGMASK, tid, 8, mask)
+    return int(mask[0])
+
+
+def set_signal_mask(tid: int, mask: int) -> None:
     _request(_SETSIGMASK, tid, 8, ffi.new("uint64_t *", mask))
-    return int(old[0])
 
 
 def _transfer(request: int, tid: int, register_set: int, data: bytearray) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import struct
 from collections.abc import Iterator
 from functools import cache
 
@@ -50,9 +51,10 @@ class Remote:
         self.registers = ptrace.registers(thread.tid)
         self._sve = ptrace.live_sve_state(thread.tid) if "pstate" in self.registers else None
         self._tracer, self._thread = tracer, thread
-        self._instruction = _find_syscall_instruction(thread.tid, memory)
+        self._mask = ptrace.signal_mask(thread.tid)
         self._overwritten: list[tuple[int, bytes]] = []
         self._scratch = self.registers[HOST.sp] - 128 & ~15
+        self._call_site = self._rescue_site() or {HOST.pc: _syscall_in_vdso(thread.tid, memory)}
 
     def put(self, data: bytes) -> int:
         """Place an argument below the stack until the thread is given back."""
@@ -64,31 +66,42 @@ class Remote:
     def aim_at(self, name: str, *arguments: int) -> None:
         """Set the registers so that the thread makes this call when it next runs."""
         values = self.registers | dict(zip(HOST.syscall_arguments, arguments, strict=False))
-        values |= {HOST.pc: self._instruction, HOST.syscall_number: HOST.syscalls[name]}
+        values |= self._call_site | {HOST.syscall_number: HOST.syscalls[name]}
         # x86-64 must not restart a call, and aarch64 must not expect a branch's landing pad.
         values |= {"orig_rax": -1, "pstate": values.get("pstate", 0) & ~_BRANCH_TYPE}
-        ptrace.set_registers(self._thread.tid, values)
+        ptrace.set_registers(self.tid, values)
 
     def call(self, name: str, *arguments: int) -> int:
         self.aim_at(name, *arguments)
+        ptrace.set_signal_mask(self.tid, (1 << 64) - 1)
         for _ in "entry", "exit":
             self._run_to_syscall_stop()
-        result = ptrace.registers(self._thread.tid)[HOST.syscall_result]
+        result = ptrace.registers(self.tid)[HOST.syscall_result]
         if (error := (1 << 64) - result) <= _MAX_ERRNO:
             raise OSError(f"{name} failed in the program: {os.strerror(error)}")
         return result
 
     def restore(self) -> None:
+        """In an order that lets the tracer die between any two steps."""
+        ptrace.set_signal_mask(self.tid, self._mask)
+        ptrace.set_registers(self.tid, self.registers)
+        if self._sve:
+            ptrace.set_sve_state(self.tid, self._sve)
         for address, data in self._overwritten:
             self.memory.write(address, data)
-        ptrace.set_registers(self._thread.tid, self.registers)
-        if self._sve:
-            ptrace.set_sve_state(self._thread.tid, self._sve)
+
+    def _rescue_site(self) -> ptrace.Registers | None:
+        """From here, a thread finds its own way back if the tracer is killed during a call."""
+        code = self._thread.process.rescue_code
+        if not code or self.memory.read(code, len(HOST.rescue_code)) != HOST.rescue_code:
+            return None
+        frame = [self._mask, *(self.registers[name] for name in HOST.rescue_frame)]
+        return {HOST.pc: code, HOST.sp: self.put(struct.pack(f"{len(frame)}Q", *frame))}
 
     def _run_to_syscall_stop(self) -> None:
         deliver = 0
         while True:
-            ptrace.resume(self._thread.tid, deliver, until_syscall=True)
+            ptrace.resume(self.tid, deliver, until_syscall=True)
             status = self._tracer.next_stop(self._thread)
             if os.WSTOPSIG(status) == ptrace.SYSCALL_STOP:
                 return
@@ -103,12 +116,10 @@ def borrow(tracer: Tracer, thread: Thread) -> Iterator[Remote]:
         raise OSError("it has a seccomp filter of its own")  # which may kill it for our calls
     with Memory(thread.tid) as memory:
         remote = Remote(tracer, thread, memory)
-        mask = ptrace.swap_signal_mask(thread.tid, (1 << 64) - 1)
         try:
             yield remote
         finally:
             remote.restore()
-            ptrace.swap_signal_mask(thread.tid, mask)
             # The thread is stopped, so this breaks nothing off. It takes it through the kernel's
             # signal path again, which restarts an interrupted call and honours a group stop.
             ptrace.interrupt(thread.tid)
@@ -119,7 +130,7 @@ def _inherited_filters() -> int:
     return procfs.status(os.getpid()).seccomp_filters
 
 
-def _find_syscall_instruction(tid: int, memory: Memory) -> int:
+def _syscall_in_vdso(tid: int, memory: Memory) -> int:
     vdso = procfs.auxiliary_vector(tid).get(_AT_SYSINFO_EHDR, 0)
     code = memory.read(vdso, 8192)
     step = 4 if len(HOST.syscall_instruction) == 4 else 1

@@ -34,19 +34,23 @@ def harmless_signal(status: procfs.Status) -> int | None:
     return next((each for each in usable if not procfs.has_signal(status.blocked, each)), None)
 
 
-class EmptyHandler(Listener):
-    """Gives each new program a handler for the reserved signal, which by default would kill it."""
+class SafetyNet(Listener):
+    """Gives each new program a page of code that it needs only if the tracer dies: an empty
+    handler for the reserved signal, which by default would kill it, and the host's rescue code."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
 
     def executed(self, thread: Thread) -> None:
-        if procfs.has_signal(procfs.status(thread.tid).ignored, RESERVED):  # as after posix_spawn
-            return
         with contextlib.suppress(OSError), borrow(self._tracer, thread) as remote:
             access, flags = mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
             handler = remote.call("mmap", 0, mmap.PAGESIZE, access, flags, -1, 0)
-            remote.memory.write(handler, HOST.return_instruction + HOST.signal_return)
             restorer = handler + len(HOST.return_instruction)
-            action = remote.put(struct.pack("4Q", handler, _HANDLER_FLAGS, restorer, 0))
-            remote.call("rt_sigaction", RESERVED, action, 0, 8)
+            code = HOST.return_instruction + HOST.signal_return + HOST.rescue_code
+            remote.memory.write(handler, code)
+            if HOST.rescue_code:
+                thread.process.rescue_code = restorer + len(HOST.signal_return)
+            # posix_spawn leaves it ignored, which is as good.
+            if not procfs.has_signal(procfs.status(thread.tid).ignored, RESERVED):
+                action = remote.put(struct.pack("4Q", handler, _HANDLER_FLAGS, restorer, 0))
+                remote.call("rt_sigaction", RESERVED, action, 0, 8)

@@ -23,6 +23,7 @@ class Process:
     """One program image: exec makes a new one."""
 
     pid: int
+    rescue_code: int | None = None  # where it has a copy of the host's
 
 
 @dataclass(eq=False)
@@ -185,6 +186,7 @@ class Tracer:
             process = origin if origin and origin.pid == status.pid else Process(status.pid)
             self.threads[tid] = Thread(tid, process)
             if origin and origin is not process:
+                process.rescue_code = origin.rescue_code
                 for listener in self.listeners:
                     listener.forked(origin, process)
         return self.threads[tid]

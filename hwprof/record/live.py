@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from importlib.util import find_spec
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -38,6 +39,7 @@ def record(
 @contextlib.contextmanager
 def recorder(options: Options, **streams: Stream) -> Iterator[Callable[[], "Recording"]]:
     """Starts the run and yields a function that waits for it, for callers with work to overlap."""
+    _check_built()
     ours, theirs = Pipe()
     os.set_inheritable(theirs.fileno(), True)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _KEPT_FROM_TRACER)
@@ -52,6 +54,15 @@ def recorder(options: Options, **streams: Stream) -> Iterator[Callable[[], "Reco
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         yield lambda: replace(_receive(ours), passed_signal=passed[-1] if passed else None)
+
+
+def _check_built() -> None:
+    """In a clone's top folder, Python imports the clone rather than the installed copy."""
+    if not find_spec("hwprof.process._native"):
+        raise HwprofError(
+            f"Python took hwprof from {Path(__file__).parents[1]}, which is not built.",
+            "Start Python in another folder, or build it with `pip install -e .`.",
+        )
 
 
 def _start_tracer(connection: Connection, streams: dict[str, Any]) -> subprocess.Popen[bytes]:

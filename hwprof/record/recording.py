@@ -56,6 +56,9 @@ class Bursts:
     bursts: list[Burst]
     stubs: dict[int, Location] = field(default_factory=dict)  # where the hook's blocks lead
     everywhere: bool = True  # False if some threads could not be stopped for bursts at all
+    # With `Options.generated_only`, for each stop outside generated code: the monotonic time in
+    # nanoseconds, the process, and the innermost address of generated code on the stack.
+    generated_callers: list[tuple[int, int, int]] = field(default_factory=list)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from hwprof.process.exempt import Exemptions
 from hwprof.process.files import CodeFiles
 from hwprof.process.host import HOST
 from hwprof.process.marks import Marks
-from hwprof.process.stop_signal import EmptyHandler
+from hwprof.process.stop_signal import SafetyNet
 from hwprof.process.stops import AlarmStops, TimerStops
 from hwprof.process.tracer import Thread, Tracer
 from hwprof.record.bursts import BurstSampler
@@ -57,7 +57,7 @@ class Instruments:
         listeners = (
             self._window,
             self._exemptions,
-            EmptyHandler(tracer) if stopping else None,
+            SafetyNet(tracer) if stopping else None,
             self._marks,
             *counting,
             self._alarms,
