@@ -20,6 +20,7 @@ DT_NEEDED, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 
 ET_EXEC, ET_DYN = 2, 3
 SHT_NOBITS = 8
 NT_GNU_BUILD_ID = 3
+MAX_CODE_BYTES = 1 << 30
 ARCHITECTURES = {62: "x86-64", 183: "aarch64"}
 
 _HEADER = struct.Struct("<16xHH4xQQQ8xH2xHH")
@@ -66,7 +67,7 @@ class Binary:
 
     def __init__(self, path: StrPath, source: StrPath | int | None = None) -> None:
         self.path = os.fspath(path)
-        self.data = _map_file(self.path, self.path if source is None else source)
+        self.data = map_file(self.path, self.path if source is None else source)
         self.derived: dict[Callable[..., Any], Any] = {}
         self._check_identity()
         kind, _, self.entry, segments_at, sections_at, segments, sections, names = (
@@ -78,11 +79,19 @@ class Binary:
             )
         self.position_independent = kind == ET_DYN
         self.segments = [Segment(*row) for row in self._rows(_SEGMENT, segments_at, segments)]
-        self.loads = [s for s in self.segments if s.type == PT_LOAD and s.file_size]
+        loaded = [segment for segment in self.segments if segment.type == PT_LOAD]
+        self.loads = [segment for segment in loaded if segment.file_size]
         for segment in self.loads:
             self._check_span(segment.offset, segment.file_size)
-        if not self.loads or any((s.address + s.memory_size | s.address) >> 56 for s in self.loads):
+        if not self.loads or any((s.address + s.memory_size | s.address) >> 56 for s in loaded):
             raise self.damaged()
+        if sum(s.file_size for s in self.loads if s.executable) > MAX_CODE_BYTES:
+            raise HwprofError(
+                f"{self.path} has more than {MAX_CODE_BYTES >> 30} GB of code.",
+                "Build the interpreter as a library of its own.",
+            )
+        ends = (segment.address + segment.memory_size for segment in loaded)
+        self.span = range(min(segment.address for segment in self.loads), max(ends))
         self._check_span(sections_at, sections * _SECTION.size)
         self._section_table = sections_at, sections, names
 
@@ -131,9 +140,6 @@ class Binary:
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self.view(address, size))
-
-    def holds(self, address: int) -> bool:
-        return any(0 <= address - s.address < s.memory_size for s in self.loads)
 
     def address_of_offset(self, file_offset: int) -> int | None:
         for segment in self.loads:
@@ -290,7 +296,7 @@ def _not_elf(path: str) -> HwprofError:
     return HwprofError(f"{path} is not an ELF file.", "Name a Linux executable or shared library.")
 
 
-def _map_file(path: str, source: StrPath | int) -> mmap.mmap:
+def map_file(path: str, source: StrPath | int) -> mmap.mmap:
     try:
         # Without O_NONBLOCK, opening a FIFO would wait for a writer.
         flags = os.O_RDONLY | os.O_NONBLOCK

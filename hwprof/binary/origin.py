@@ -21,6 +21,7 @@ _RUNTIME_FUNCTIONS = re.compile(
     r"(5gimli|9addr2line|11miniz_oxide|14rustc_demangle)\d|^_ZN(4core|3std)"  # Rust's backtraces
     r"|^(execute_cfa_program|execute_stack_op|d_print_|d_count_|cplus_demangle)"  # C++ exceptions
 )
+_BANNER = re.compile(rb"\[(GCC|Clang) \d[^\0]{,40}")
 _MAX_LIBRARIES = 64
 
 
@@ -37,14 +38,14 @@ def toolchain_of(binary: Binary, function: int) -> Toolchain:
     whole = recognise(marks)
     if own.compiler:
         return own._replace(flags=own.flags or (whole.flags if whole[:2] == own[:2] else None))
-    # Some VMs keep the compiler's version for their own banner.
-    banners = (
-        re.search(pattern, binary.data)
-        for pattern in (rb"\[GCC \d[^\0]{,40}", rb"\[Clang \d[^\0]{,40}")
-    )
-    return (
-        whole if whole.compiler else recognise(b[0].decode(errors="replace") for b in banners if b)
-    )
+    return whole if whole.compiler else recognise(_banners(binary))
+
+
+def _banners(binary: Binary) -> Iterator[str]:
+    """Some VMs keep the compiler's version, to print at start-up."""
+    for segment in binary.loads:
+        found = _BANNER.finditer(binary.view(segment.address, segment.file_size))
+        yield from (banner[0].decode(errors="replace") for banner in found)
 
 
 def is_runtime(binary: Binary) -> bool:

@@ -71,8 +71,7 @@ def _packed_slots(binary: Binary) -> Addresses:
 
 def _literal_slots(binary: Binary) -> Addresses:
     """With no relocations to go by, a pointer is any aligned word with an address in the file."""
-    low = min(segment.address for segment in binary.loads)
-    high = max(segment.address + segment.memory_size for segment in binary.loads)
+    low, high = binary.span.start, binary.span.stop
     spans = [
         (section.address, section.size)
         for name, section in binary.sections.items()

@@ -1,5 +1,6 @@
 """Every address that a file's code takes or its data holds: where its objects begin."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +12,23 @@ from hwprof.binary.functions import bounds_of
 from hwprof.binary.pointers import pointers_of
 from hwprof.binary.symbols import STT_OBJECT, own_symbols
 
+_Scan = Callable[[Binary, range], tuple[Addresses, Addresses]]
+_PIECE, _OVERLAP = 1 << 20, 512
+
+
+def _in_pieces(binary: Binary, scan: _Scan, code: range) -> Iterator[tuple[Addresses, Addresses]]:
+    """A scan's arrays are several times the size of its code, and quicker if they fit the cache."""
+    for offset in range(0, len(code), _PIECE):
+        sites, targets = scan(binary, code[max(0, offset - _OVERLAP) : offset + _PIECE + _OVERLAP])
+        kept = within(sites, [code[offset : offset + _PIECE]]) & within(targets, [binary.span])
+        yield sites[kept], targets[kept]
+
 
 class _Sites:
     """The instruction that holds the byte `sites[i]` refers to `targets[i]`, which ascend."""
 
-    def __init__(self, found: list[tuple[Addresses, Addresses]]) -> None:
+    def __init__(self, binary: Binary, scan: _Scan) -> None:
+        found = [pair for span in binary.code_ranges for pair in _in_pieces(binary, scan, span)]
         sites, targets = joined([pair[0] for pair in found]), joined([pair[1] for pair in found])
         order = np.argsort(targets)
         self.sites, self.targets = sites[order], targets[order]
@@ -27,8 +40,7 @@ class _Sites:
 
 class References(_Sites):
     def __init__(self, binary: Binary) -> None:
-        scan = architecture(binary).references
-        super().__init__([scan(binary, span) for span in binary.code_ranges])
+        super().__init__(binary, architecture(binary).references)
         self._binary = binary
         ends = np.array([s.address + s.file_size for s in binary.loads], np.int64)
         starts = [self.targets, own_symbols(binary).addresses, ends]
@@ -39,8 +51,7 @@ class References(_Sites):
 
     @cached_property
     def _loads(self) -> _Sites:
-        scan = architecture(self._binary).direct_loads
-        return _Sites([scan(self._binary, span) for span in self._binary.code_ranges])
+        return _Sites(self._binary, architecture(self._binary).direct_loads)
 
     def loads_from(self, address: int, size: int = 8) -> list[int]:
         """Where the code may read a word here without taking its address."""

@@ -1,6 +1,7 @@
 """Finds every table that an interpreter could dispatch through."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,7 @@ __all__ = ["Table", "find_tables", "function_of", "promise"]
 
 # Programs have many switches and tables of functions, but take labels' addresses only to dispatch.
 _STYLE_WEIGHTS = {"goto": 4.0, "tail-call": 4.0, "switch": 1.0, "functions": 1.0}
+_MOST_EXAMINED = 400
 
 
 @per_binary
@@ -68,17 +70,19 @@ def _pointer_tables(binary: Binary) -> Iterator[Table]:
     if not binary.position_independent:
         starts = _without_false_starts(binary, starts, slots[to_label])
     firsts = slots.searchsorted(starts)
+    of_labels = []
     for i in np.flatnonzero(np.diff(firsts) >= MIN_HANDLERS).tolist():
         address, first, last = int(starts[i]), firsts[i], firsts[i + 1]
         count = min(int(starts[i + 1] - address) // 8, MAX_ENTRIES)
         if address % 8:
             continue
-        if to_label[first]:
-            table = _label_table(binary, address, count, int(values[first]))
-        else:
-            table = function_table(binary, address, count, slots[first:last])
-        if table:
-            yield table
+        if not to_label[first]:
+            yield from filter(None, [function_table(binary, address, count, slots[first:last])])
+        elif not plt_stub(binary, label := int(values[first])):
+            targets = labels_of(binary, label, pointers.array(address, count)).tolist()
+            style: Style = "goto" if binary.position_independent else "switch"
+            of_labels.append(Table(address, 8, None, tuple(targets), style))
+    yield from _examined(binary, of_labels, _used_labels)
 
 
 def _without_false_starts(binary: Binary, starts: Addresses, labels: Addresses) -> Addresses:
@@ -114,17 +118,16 @@ def _run_starts(binary: Binary, slots: Addresses) -> Addresses:
     return joined([starts[~continued & (before != 0) & ~within(before, binary.code_ranges)]])
 
 
-def _label_table(binary: Binary, address: int, count: int, label: int) -> Table | None:
+def _used_labels(binary: Binary, table: Table) -> Table | None:
+    """With the style and first opcode that the code which uses it shows."""
     bounds, references = bounds_of(binary), references_of(binary)
-    targets = tuple(labels_of(binary, label, pointers_of(binary).array(address, count)).tolist())
+    address, targets = table.address, table.targets
     if ends := _marks_handlers_ends(targets):
         targets = targets[: targets.index(0)]
-    if len(set(targets) - {0}) < MIN_HANDLERS or plt_stub(binary, label):
-        return None
     # `table[opcode - 1]` may be compiled as `(table - 1)[opcode]`.
     indexed = address if references.to(address) else references.start_before(address)
     lookup = _jump_through(binary, indexed)
-    if not lookup and bounds.index(label) is None:
+    if not lookup and bounds.index(next(filter(None, targets))) is None:
         return None  # with no function bounds, these may as well be functions
     first = lookup.first + (address - indexed) // 8 if lookup else 0
     style: Style = "switch" if lookup and _is_compilers(binary, indexed, lookup) else "goto"
@@ -161,13 +164,30 @@ def _switch_tables(binary: Binary) -> Iterator[Table]:
     for entry in range(MIN_HANDLERS):
         targets = starts + gather(binary, starts + 4 * entry, "<i4")
         starts = starts[within(targets, binary.code_ranges)]
+    tables = []
     for address in starts.tolist():
         found = offset_targets(binary, address, references.room(address) // 4, address)
         labels = labels_of(binary, references.to(address)[0], found).tolist()
-        if len(set(labels) - {0}) < MIN_HANDLERS:
-            continue
-        lookup = _jump_through(binary, address)
-        if lookup and lookup.check and lookup.table:
-            labels = labels[: lookup.entries]
-        first = lookup.first if lookup and lookup.entries == len(labels) else 0
-        yield Table(address, 4, address, tuple(labels), "switch", first)
+        tables.append(Table(address, 4, address, tuple(labels), "switch"))
+    return _examined(binary, tables, _checked_switch)
+
+
+def _checked_switch(binary: Binary, table: Table) -> Table | None:
+    """With the size and first opcode that its range check gives."""
+    lookup, targets = _jump_through(binary, table.address), table.targets
+    if lookup and lookup.check and lookup.table:
+        targets = targets[: lookup.entries]
+    first = lookup.first if lookup and lookup.entries == len(targets) else 0
+    return replace(table, targets=targets, first_opcode=first)
+
+
+def _examined(
+    binary: Binary, tables: list[Table], examine: Callable[[Binary, Table], Table | None]
+) -> Iterator[Table]:
+    """Reading the code that uses a table is slow, and a large program has thousands."""
+    large = (table for table in tables if len(table.handlers) >= MIN_HANDLERS)
+    for place, table in enumerate(sorted(large, key=promise, reverse=True)):
+        if place >= _MOST_EXAMINED:
+            yield replace(table, unhookable="The file has too many larger tables.")
+        elif (known := examine(binary, table)) and len(known.handlers) >= MIN_HANDLERS:
+            yield known

@@ -45,8 +45,7 @@ _ZERO = Value(None)
 class Evaluator:
     def __init__(self, binary: Binary) -> None:
         self._pointers = pointers_of(binary)
-        last = binary.loads[-1]
-        self._addresses = range(max(1, binary.loads[0].address), last.address + last.memory_size)
+        self._addresses = range(max(1, binary.span.start), binary.span.stop)
         self._literal = range(0) if binary.position_independent else self._addresses
 
     def step(self, instruction: Instruction, state: State) -> None:

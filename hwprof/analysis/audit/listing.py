@@ -90,7 +90,7 @@ def _without_addresses(subject: Subject, opcode: str | int) -> list[str]:
             )
         elif not binary.position_independent:
             text = _NUMBER.sub(
-                lambda n: "ADDRESS" if binary.holds(int(n[0].lstrip("#"), 16)) else n[0], text
+                lambda n: "ADDRESS" if int(n[0].lstrip("#"), 16) in binary.span else n[0], text
             )
         for move in meaning.moves:
             (pages.add if move.base == ABSOLUTE else pages.discard)(move.to)

@@ -1,7 +1,6 @@
 """What a binary's debug information says about some of its code."""
 
 import contextlib
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -9,11 +8,11 @@ from typing import Any, NamedTuple
 
 from hwprof.binary.debug_files import debug_file, supplementary_file
 from hwprof.binary.dwarf.lines import Line, LineTable
+from hwprof.binary.dwarf.sections import load_dwarf
 from hwprof.binary.dwarf.skim import entries_tagged
-from hwprof.binary.elf import Binary, per_binary
+from hwprof.binary.elf import Binary, map_file, per_binary
 
 _TAGS = ("DW_TAG_label", "DW_TAG_enumeration_type", "DW_TAG_variant_part", "DW_TAG_imported_unit")
-_UNUSED = (".debug_frame", ".eh_frame", ".debug_loc", ".debug_pubnames", ".debug_pubtypes")
 _MAX_UNITS = 64
 
 
@@ -48,19 +47,10 @@ class DebugInfo:
     def _dwarf(self) -> Any:
         if not self._source or ".debug_info" not in self._source.sections:
             return None
-        from elftools.elf.elffile import ELFFile
-
-        def load(stream: Any) -> Any:
-            file: Any = ELFFile(stream)
-            # It would otherwise copy, and decompress, every section that it knows.
-            find = file.get_section_by_name
-            file.get_section_by_name = lambda name: None if name in _UNUSED else find(name)
-            return file.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
-
         with self._forgiving():
-            dwarf = load(self._source.data)
+            dwarf = load_dwarf(self._source.data)
             if shared := supplementary_file(self._source):
-                dwarf.supplementary_dwarfinfo = load(io.BytesIO(shared.read_bytes()))
+                dwarf.supplementary_dwarfinfo = load_dwarf(map_file(str(shared), shared))
             return dwarf
         return None
 
