@@ -109,6 +109,8 @@ def bare_vm(tmp_path_factory):
         joined("{name}", ", "),
         "number,name\n" + joined('{n},"{name}"'),
         joined("{name}\t{n:#x}"),
+        "| Number | Name |\n|---|---|\n" + joined("| {n} | {name} |"),
+        "```text\n" + joined("{name}") + "\n```",
         "\n".join(reversed(joined("{n}; {name}").split("\n"))),
         "#define VERSION 3\n" + joined("#define OP_{name} {n}u /* a comment */"),
         joined("OPCODE({name}, 2)"),
@@ -128,6 +130,7 @@ def test_a_names_file_as_users_write_it(text, bare_vm, tmp_path):
     [
         ("\n".join(NAMES[1:]), "39 names"),
         ("\n".join(["Wombat", *NAMES]), "41 names"),
+        (joined("{n} {name}").replace("\n3 DUP", ""), "Opcode 3 has no name"),
         ("enum { A, B, C };", "does not fit"),
         (joined("{n} {name}") + "\n3 OTHER", "both DUP and OTHER"),
         (joined("{n} {name}") + "\nOTHER", "not a number and a name"),

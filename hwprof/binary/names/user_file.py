@@ -23,6 +23,7 @@ _C_SOURCE = re.compile(
     r"\benum\b[^,{]{0,200}\{|#[ \t]*(define|include)\b|^[ \t]*\w+ ?\([ \t]*[A-Za-z_]\w*[ \t]*[,)]",
     re.MULTILINE,
 )
+_RULE = re.compile(r"\s*(```\w*|[-=|:+ ]{3,})\s*")  # of a list pasted from a page
 _MOST_LISTS = 200
 _HEADINGS = {"name", "names", "opcode", "opcodes", "op", "ops", "mnemonic", "number", "value", "id"}
 _OPERATORS = {
@@ -44,25 +45,28 @@ def names_from_file(path: StrPath, table: Table) -> Names:
             f"{path} has no opcode names.", "Give a C header with the enum, or one name a line."
         )
     longest = sorted(candidates, key=len, reverse=True)[:_MOST_LISTS]
-    best = min(longest, key=lambda names: sum(fit(table, names)))
+    best = min(longest, key=lambda names: (len(_nameless(table, names)), sum(fit(table, names))))
     # A switch leaves to its default case the opcodes past its last one.
     allowed = len(best) // 4 if table.style == "switch" and _C_SOURCE.search(source) else 0
-    if _lacks_names(table, best) or fit(table, best).outside > allowed:
+    nameless = _nameless(table, best)
+    if nameless or fit(table, best).outside > allowed:
         real = table.handled
+        lacking = f" Opcode {nameless[0]} has no name." if nameless else ""
         raise HwprofError(
             f"{path} does not fit the table: it has {len(best)} names, numbered {min(best)} to "
-            f"{max(best)}, and the table handles {len(real)} opcodes, {min(real)} to {max(real)}.",
+            f"{max(best)}, and the table handles {len(real)} opcodes, {min(real)} to {max(real)}."
+            + lacking,
             "Use the names of this very build, write each as `NUMBER NAME`, or choose "
             "another table with --table.",
         )
     return best
 
 
-def _lacks_names(table: Table, names: Names) -> bool:
+def _nameless(table: Table, names: Names) -> list[int]:
     """A handler that serves a range of opcodes needs only one name."""
     named = {target for number, target in table.by_opcode.items() if number in names}
-    nameless = any(table.by_opcode[number] not in named for number in table.handled)
-    return nameless and fit(table, names).unnamed > 0
+    suspects = table.handled if fit(table, names).unnamed else ()
+    return sorted(number for number in suspects if table.by_opcode[number] not in named)
 
 
 def _lists_in_c(source: str) -> Iterator[Names]:
@@ -121,7 +125,7 @@ def _evaluate(text: str, constants: dict[str, int]) -> int | None:
 
 
 def _plain_lists(path: StrPath, text: str, table: Table) -> Iterator[Names]:
-    lines = (line.partition("#")[0] for line in text.splitlines())
+    lines = (line.partition("#")[0] for line in text.splitlines() if not _RULE.fullmatch(line))
     rows = [row for line in lines if (row := re.findall(r"[^\s,;:=|\"'\[\]{}]+", line))]
     if len(rows) == 1:
         rows = [[word] for word in rows[0]]
