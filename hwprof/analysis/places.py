@@ -1,6 +1,7 @@
 """Says which file, address and function a sampled location is."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -60,11 +61,11 @@ def places_of(recording: Recording, opened: dict[str, Binary] | None = None) -> 
         try:
             if path not in recording.replaced_files:
                 return (opened or {}).get(path) or Binary(path)
-            with open(os.memfd_create("replaced"), "wb") as copy:
+            with tempfile.TemporaryFile() as copy:
                 copy.write(recording.replaced_files[path])
                 copy.flush()
                 return Binary(path, copy.fileno())
-        except HwprofError:
+        except (HwprofError, OSError):
             return None
 
     places = Places(open_file)
