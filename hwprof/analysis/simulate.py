@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from hwprof.analysis.modelled import with_branch_misses
@@ -32,13 +33,12 @@ def simulation_of(run: Run, cpus: list[Cpu], superinstructions: int, effort: flo
     host = without_counters(run)
     runs: dict[str, Run] = {}
     rows = []
-    # Replays release the interpreter's lock, so they overlap with the analysis.
+    stream = sampled_stream(host, effort)
+    # Replays release the interpreter's lock, so they overlap with one another.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        models = pool.map(lambda cpu: replayed(run.recording.model, cpu), cpus)
-        stream = sampled_stream(host, effort)
         what_ifs = pool.submit(what_if_tables, stream, cpus, superinstructions)
-        for cpu, model in zip(cpus, models, strict=True):
-            runs[cpu.name], times = on_front_end(host, model)
+        for cpu, modelled in zip(cpus, pool.map(partial(replayed, host), cpus), strict=True):
+            runs[cpu.name], times = on_front_end(host, cpu, modelled)
             rows.append(_cpu_row(cpu, runs[cpu.name], times))
         tables = {
             "cpus": Table(_CPU_COLUMNS, rows),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hwprof.analysis.modelled import SHARED_CODE
-from hwprof.analysis.rows import handler_names as handler_names
+from hwprof.analysis.rows import handler_names
 from hwprof.analysis.run import Run
 from hwprof.binary.code import code_of
 from hwprof.model._native import lib

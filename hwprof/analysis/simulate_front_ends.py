@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import zstandard
 
-from hwprof.analysis.modelled import Layout, Modelled, usable
+from hwprof.analysis.modelled import Modelled
 from hwprof.analysis.run import Run
 from hwprof.analysis.stalls import Stalls, stalls_of
 from hwprof.analysis.weights import Floats
@@ -31,16 +31,22 @@ def without_counters(run: Run) -> Run:
     return replace(run, recording=replace(run.recording, perf=perf, missing=missing))
 
 
-def replayed(model: Bursts | None, cpu: Cpu) -> Bursts | None:
-    if not model or model.cpu == cpu:
-        return model
-    machine, blocks, bursts = Machine(cpu), _unrandomised(model), []
-    for burst in model.bursts:
-        if burst.usable:
-            events = machine.replay(blocks, burst.trace)
-            burst = replace(burst, packed_events=zstandard.compress(events.tobytes(), 1))
-        bursts.append(burst)
-    return replace(model, cpu=cpu, bursts=bursts)
+def replayed(host: Run, cpu: Cpu) -> Modelled | None:
+    """How much of the run a burst stands for was settled by the machine that it ran on."""
+    model, layout, modelled = host.recording.model, host.layout, host.modelled
+    if not (model and layout and modelled) or model.cpu == cpu:
+        return modelled
+    machine, blocks, tally = Machine(cpu), _unrandomised(model), layout.new_tally()
+    for burst, weight in modelled.weights:
+        events = zstandard.compress(machine.replay(blocks, burst.trace).data, 1)
+        layout.add(tally, replace(burst, packed_events=events), weight)
+    totals, *rows = (
+        dict(zip(COLUMNS, row.tolist(), strict=True)) for row in (tally.sums(), *tally.by_row)
+    )
+    by_handler = dict(zip(layout.handlers, rows, strict=False))
+    return replace(
+        modelled, totals=totals, by_handler=by_handler, by_function={}, by_block=tally.by_block
+    )
 
 
 def _unrandomised(model: Bursts) -> Blocks:
@@ -54,37 +60,15 @@ def _unrandomised(model: Bursts) -> Blocks:
     return blocks
 
 
-def _weighted_like(host: Modelled, model: Bursts, layout: Layout) -> Modelled:
-    """How much of the run a burst stands for was settled by the machine that it ran on."""
-    weights = [
-        (burst, weight) for burst, (_, weight) in zip(usable(model), host.weights, strict=True)
-    ]
-    tally = layout.new_tally()
-    for burst, weight in weights:
-        layout.add(tally, burst, weight)
-    totals, *rows = (
-        dict(zip(COLUMNS, row.tolist(), strict=True)) for row in (tally.sums(), *tally.by_row)
-    )
-    by_handler = dict(zip(layout.handlers, rows, strict=False))
-    return replace(
-        host,
-        totals=totals,
-        by_handler=by_handler,
-        by_function={},
-        by_block=tally.by_block,
-        weights=weights,
-    )
-
-
-def on_front_end(host: Run, model: Bursts | None) -> tuple[Run, list[float] | None]:
-    """The run with that model's stalls in place of the host's, and its CPU time over the host's
+def on_front_end(host: Run, cpu: Cpu, modelled: Modelled | None) -> tuple[Run, list[float] | None]:
+    """The run with that CPU's stalls in place of the host's, and its CPU time over the host's
     if misses cost the least, the likeliest and the most that they may."""
-    if model is host.recording.model:
+    model = host.recording.model
+    if not model or model.cpu == cpu:
         return host, [1.0] * 3 if host.stalls else None
-    other = replace(host, recording=replace(host.recording, model=model))
+    other = replace(host, recording=replace(host.recording, model=replace(model, cpu=cpu)))
     vars(other).update({name: getattr(host, name) for name in _SAME_ON_EVERY_CPU})
-    if model and host.modelled and host.layout:
-        other.modelled = _weighted_like(host.modelled, model, host.layout)
+    other.modelled = modelled
     unbounded, host_unbounded = _unbounded(other), _unbounded(host)
     user_cycles = host.totals.values["cycles"]
     if not (host.stalls and unbounded and host_unbounded and user_cycles):

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -12,35 +13,36 @@ from numpy.typing import NDArray
 
 from hwprof import data
 from hwprof.analysis.modelled import WARM_UP
-from hwprof.analysis.rows import handler_names as handler_names
+from hwprof.analysis.rows import handler_names
 from hwprof.analysis.run import Run
-from hwprof.analysis.weights import Floats
 from hwprof.model._native import lib
-from hwprof.model.blocks import is_stub
 from hwprof.record.trace_file import OpcodeTrace
 
-Opcodes = NDArray[np.int32]
-
+Opcodes = NDArray[np.uint16]
 
 MOST_DISPATCHES = 4_000_000  # for each unit of effort
 _WINDOW = 200_000  # of a longer trace
+_LONGEST_PIECE = 50_000
 
 
-class Stretch(NamedTuple):
+class Piece(NamedTuple):
+    """Each dispatch stands for `weight` of the whole run's. A warm-up has no weight."""
+
     opcodes: Opcodes
-    warm_up: int
     weight: float
 
 
 @dataclass
 class Stream:
-    """Stretches of dispatches, end to end. Each stands for `weights` dispatches of the whole
-    run; those that only warm up the predictor have none."""
+    """Dispatches in short pieces, end to end, so that no step needs much memory of its own."""
 
-    opcodes: Opcodes  # indexes into `names`
-    weights: Floats
+    pieces: list[Piece]  # their opcodes index `names`
     names: list[str]
     absolute: bool  # otherwise only ratios of weights mean anything
+
+    @property
+    def dispatches(self) -> float:
+        return _dispatches(self.pieces)
 
     @property
     def jumps(self) -> list[bool]:
@@ -53,22 +55,36 @@ class Stream:
             return []
         return [
             "No opcode's name marks it as a jump, so a superinstruction may span one of the "
-            "guest's jumps and save too much. Give the names with --names."
+            "guest's jumps and save too much. If the opcodes have no names, give --names."
         ]
 
 
-def joined(stretches: list[Stretch], names: list[str], absolute: bool) -> Stream | None:
-    """Keeps only the names of opcodes that ran."""
-    if not any(each.weight and len(each.opcodes) > each.warm_up for each in stretches):
+def _dispatches(pieces: list[Piece]) -> float:
+    return sum(len(opcodes) * weight for opcodes, weight in pieces)
+
+
+def _pieces(stretch: Opcodes, warm_up: int, weight: float) -> list[Piece]:
+    return [
+        Piece(part[start : start + _LONGEST_PIECE], each)
+        for part, each in ((stretch[:warm_up], 0.0), (stretch[warm_up:], weight))
+        for start in range(0, len(part), _LONGEST_PIECE)
+    ]
+
+
+def _stream(
+    pieces: list[Piece], name: Callable[[int], str], dispatches: float, absolute: bool
+) -> Stream | None:
+    """Stands for so many `dispatches`. Numbers the opcodes that ran from 0, in place."""
+    if not (sampled := _dispatches(pieces)):
         return None
-    opcodes = np.concatenate([each.opcodes for each in stretches])
-    weights = np.repeat(
-        [weight for each in stretches for weight in (0.0, each.weight)],
-        [n for each in stretches for n in (each.warm_up, len(each.opcodes) - each.warm_up)],
-    )
-    ran = np.bincount(opcodes).astype(bool)
-    renumbered = (np.cumsum(ran) - 1).astype(np.int32)
-    return Stream(renumbered[opcodes], weights, [names[i] for i in np.flatnonzero(ran)], absolute)
+    ran = np.zeros(1 << 16, bool)
+    for opcodes, _ in pieces:
+        ran[opcodes] = True
+    numbers = (np.cumsum(ran) - 1).astype(np.uint16)
+    for opcodes, _ in pieces:
+        opcodes[:] = numbers.take(opcodes)
+    pieces = [Piece(opcodes, weight * dispatches / sampled) for opcodes, weight in pieces]
+    return Stream(pieces, list(map(name, np.flatnonzero(ran).tolist())), absolute)
 
 
 def sampled_stream(run: Run, effort: float) -> Stream | None:
@@ -77,22 +93,18 @@ def sampled_stream(run: Run, effort: float) -> Stream | None:
     if not (model and layout and modelled and run.interpreter):
         return None
     indirect = np.isin(model.blocks["kind"], (lib.INDIRECT_JUMP, lib.INDIRECT_CALL))
-    stubs, stretches = is_stub(model.blocks), []
-    for burst, weight in modelled.weights:
+    step = int(sum(modelled.dispatches_seen.values()) // (MOST_DISPATCHES * effort)) + 1
+    pieces = []
+    for burst, weight in modelled.weights[::step]:
         trace = burst.trace
-        trace = trace.compress(~stubs.take(trace))
+        trace = trace.compress(~layout.is_stub.take(trace))
         entered = layout.enters.take(trace[1:].compress(indirect.take(trace[:-1])))
         entered = entered[entered >= 0]
-        stretches.append(Stretch(entered, len(entered) // WARM_UP, weight))
-    step = int(sum(len(each.opcodes) for each in stretches) // (MOST_DISPATCHES * effort)) + 1
+        pieces += _pieces(entered.astype(np.uint16), len(entered) // WARM_UP, weight)
     names = handler_names(run)
-    stream = joined(stretches[::step], [names[each] for each in layout.handlers], modelled.absolute)
-    if stream:
-        sampled = sum(figures["executions"] for figures in modelled.by_handler.values())
-        stream.weights *= (
-            run.dispatches.total() if run.dispatches else sampled
-        ) / stream.weights.sum()
-    return stream
+    estimate = sum(figures["executions"] for figures in modelled.by_handler.values())
+    dispatches = run.dispatches.total() if run.dispatches else estimate
+    return _stream(pieces, lambda row: names[layout.handlers[row]], dispatches, modelled.absolute)
 
 
 def traced_stream(trace: OpcodeTrace, effort: float) -> tuple[Stream | None, float]:
@@ -103,19 +115,18 @@ def traced_stream(trace: OpcodeTrace, effort: float) -> tuple[Stream | None, flo
     whole = trace.dispatches <= MOST_DISPATCHES * effort
     window = max(1, trace.dispatches) if whole else _WINDOW
     period = max(window, round(window * trace.dispatches / (MOST_DISPATCHES * effort)))
-    pieces = defaultdict(list)
+    stretches: dict[tuple[int, int, int], bytearray] = defaultdict(bytearray)
     position = 0
     for pid, tid, opcodes in trace:
         for start in range(position - position % period, position + len(opcodes), period):
-            if len(piece := opcodes[max(0, start - position) : max(0, start + window - position)]):
-                pieces[start, pid, tid].append(piece.copy())
+            inside = opcodes[max(0, start - position) : max(0, start + window - position)]
+            stretches[start, pid, tid] += inside.data
         position += len(opcodes)
-    parts = [np.concatenate(each).view(np.uint16).astype(np.int32) for each in pieces.values()]
-    numbers = np.arange(1 << 16, dtype=np.uint16).view(np.int16).tolist()
-    names = [trace.names.get(number, f"op_{number}") for number in numbers]
-    stretches = [Stretch(part, 0 if whole else len(part) // WARM_UP, 1) for part in parts]
-    if stream := joined(stretches, names, absolute=True):
-        stream.weights *= trace.dispatches / stream.weights.sum()
+    parts = [np.frombuffer(each, np.uint16) for each in stretches.values()]
+    pieces = [
+        piece for part in parts for piece in _pieces(part, 0 if whole else len(part) // WARM_UP, 1)
+    ]
+    stream = _stream(pieces, trace.name_of, trace.dispatches, absolute=True)
     return stream, 100 * sum(map(len, parts)) / (trace.dispatches or 1)
 
 

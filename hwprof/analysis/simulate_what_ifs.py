@@ -3,12 +3,10 @@
 Only the dispatch jumps are simulated, as in Ertl and Gregg's studies.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
-from hwprof.analysis.simulate_streams import Stream
+from hwprof.analysis.simulate_streams import Opcodes, Piece, Stream
 from hwprof.model._native import lib
 from hwprof.model.blocks import BLOCK
 from hwprof.model.cpus import Cpu
@@ -19,7 +17,7 @@ SHARED_JUMP, OWN_JUMPS = "shared", "per-handler"
 
 _WHAT_IF_COLUMNS = ["cpu", "dispatch", "superinstructions", "dispatches", "misses", "miss_pct"]
 _LEAST_SAVING = 0.0005
-_PIECE = 50_000  # dispatches replayed at a time
+_SAME_LAYOUT = 50_000  # dispatches
 _LONGEST = 4  # opcodes in a superinstruction
 # Handlers lie an odd number of bytes apart, so that no table sees false conflicts between them.
 _FIRST_HANDLER, _HANDLER_BYTES = 0x400000, 67
@@ -32,12 +30,19 @@ def what_if_tables(stream: Stream | None, cpus: list[Cpu], count: int) -> dict[s
     if stream:
         fused, chosen = fuse(stream, count)
         variants = {0: stream, len(chosen): fused}
+        by_predictors = {
+            predictors: [
+                {"dispatch": dispatch, "superinstructions": number}
+                | _figures(each, dispatch_misses(each, cpu, dispatch), stream.dispatches)
+                for number, each in variants.items()
+                for dispatch in (SHARED_JUMP, OWN_JUMPS)
+            ]
+            for predictors, cpu in {(cpu.conditional, cpu.indirect): cpu for cpu in cpus}.items()
+        }
         rows = [
-            {"cpu": cpu.name, "dispatch": dispatch, "superinstructions": number}
-            | _figures(each, dispatch_misses(each, cpu, dispatch), stream.weights.sum())
+            {"cpu": cpu.name} | row
             for cpu in cpus
-            for number, each in variants.items()
-            for dispatch in (SHARED_JUMP, OWN_JUMPS)
+            for row in by_predictors[cpu.conditional, cpu.indirect]
         ]
     return {
         "what_ifs": Table(_WHAT_IF_COLUMNS, rows),
@@ -61,7 +66,7 @@ def what_if_verdict(rows: list[Row]) -> str:
 
 def dispatch_misses(stream: Stream, cpu: Cpu, dispatch: str) -> float:
     """A path register takes in handlers' addresses, so it is averaged over many layouts."""
-    handlers, opcodes = len(stream.names), stream.opcodes.view(np.uint32)
+    handlers = len(stream.names)
     blocks = np.zeros(handlers + 1, BLOCK)  # the last is the shared jump
     blocks["address"] = _FIRST_HANDLER + _HANDLER_BYTES * np.arange(handlers + 1)
     blocks["size"], blocks["kind"] = 1, lib.INDIRECT_JUMP
@@ -69,49 +74,58 @@ def dispatch_misses(stream: Stream, cpu: Cpu, dispatch: str) -> float:
     if shared:
         blocks["kind"][:handlers] = lib.JUMP
     machine, random, misses = Machine(cpu), np.random.default_rng(0), 0.0
-    for start in range(0, len(opcodes) - 1, _PIECE):
-        trace = opcodes[start : start + _PIECE + 1]
+    last, since_shuffle = np.empty(0, np.uint32), 0
+    for opcodes, weight in stream.pieces:
+        trace = np.concatenate([last, opcodes])
+        last, since_shuffle = trace[-1:], since_shuffle + len(opcodes)
         if shared:
             trace = np.column_stack([trace, np.full_like(trace, handlers)]).ravel()
-        if cpu.indirect.scheme == "path-register":
-            blocks["address"] = random.permutation(blocks["address"])
-        events = machine.replay(blocks, trace)[shared :: 1 + shared][:-1]
-        weights = stream.weights[start + 1 : start + 1 + len(events)]
-        misses += float(weights.compress(events & lib.MISPREDICTED).sum())
+        events = machine.replay(blocks, trace)[shared :: 1 + shared]
+        misses += weight * int(np.count_nonzero(events & lib.MISPREDICTED))
+        if cpu.indirect.scheme == "path-register" and weight and since_shuffle >= _SAME_LAYOUT:
+            blocks["address"], since_shuffle = random.permutation(blocks["address"]), 0
     return misses
 
 
 def fuse(stream: Stream, count: int) -> tuple[Stream, list[Row]]:
     """Replace the pair that saves the most dispatches by a new opcode, `count` times over."""
-    total, jumps, lengths = stream.weights.sum(), stream.jumps, [1] * len(stream.names)
+    total, jumps, lengths = stream.dispatches, stream.jumps, [1] * len(stream.names)
     chosen: list[Row] = []
     for _ in range(count):
-        size, opcodes = len(stream.names), stream.opcodes
-        pairs = opcodes[:-1] * size + opcodes[1:]
-        pairs[_overlapping(opcodes)] = size * size
-        savings = np.bincount(pairs, stream.weights[1:], size * size)[: size * size]
+        size = len(stream.names)
+        savings = np.zeros(size * size)
+        for opcodes, weight in stream.pieces:
+            pairs = opcodes[:-1].astype(np.intp) * size + opcodes[1:]
+            np.add.at(savings, pairs, weight)
+            np.subtract.at(savings, pairs[_overlapping(opcodes)], weight)
         allowed = (np.add.outer(lengths, lengths) <= _LONGEST) & ~np.array(jumps)[:, None]
         best = int(np.argmax(savings := savings * allowed.ravel()))
         if savings[best] < _LEAST_SAVING * total:
             break
         first, second = divmod(best, size)
         name = f"{stream.names[first]} {stream.names[second]}"
-        starts = np.flatnonzero(pairs == best)
-        opcodes = opcodes.copy()
-        opcodes[starts] = size
-        stream = replace(
-            stream,
-            opcodes=np.delete(opcodes, starts + 1),
-            weights=np.delete(stream.weights, starts + 1),
-            names=[*stream.names, name],
-        )
+        pieces = [
+            Piece(_with_pair_as(opcodes, first, second, size), weight)
+            for opcodes, weight in stream.pieces
+        ]
+        stream = Stream(pieces, [*stream.names, name], stream.absolute)
         jumps.append(jumps[second])
         lengths.append(lengths[first] + lengths[second])
         chosen.append({"sequence": name, "saved_pct": float(100 * savings[best] / total)})
     return stream, chosen
 
 
-def _overlapping(opcodes: NDArray[np.int32]) -> NDArray[np.intp]:
+def _with_pair_as(opcodes: Opcodes, first: int, second: int, fused: int) -> Opcodes:
+    found = (opcodes[:-1] == first) & (opcodes[1:] == second)
+    if first == second:
+        found[_overlapping(opcodes)] = False
+    starts = np.flatnonzero(found)
+    shorter = np.delete(opcodes, starts + 1)
+    shorter[starts - np.arange(len(starts))] = fused
+    return shorter
+
+
+def _overlapping(opcodes: Opcodes) -> NDArray[np.intp]:
     """In a run of one opcode, every other pair begins with the end of the pair before."""
     repeats = np.flatnonzero(opcodes[:-1] == opcodes[1:])
     run_starts = np.where(np.diff(repeats, prepend=-2) > 1, repeats, 0)
@@ -120,7 +134,7 @@ def _overlapping(opcodes: NDArray[np.int32]) -> NDArray[np.intp]:
 
 def _figures(stream: Stream, misses: float, original_dispatches: float) -> Row:
     return {
-        "dispatches": round(stream.weights.sum()) if stream.absolute else None,
+        "dispatches": round(stream.dispatches) if stream.absolute else None,
         "misses": round(misses) if stream.absolute else None,
         "miss_pct": float(100 * misses / original_dispatches),
     }

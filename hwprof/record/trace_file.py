@@ -99,35 +99,37 @@ def save_trace(
     return dispatches
 
 
-def is_trace(path: StrPath) -> bool:
-    if not Path(path).is_file():
-        return False
-    with open(path, "rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
-
-
 class OpcodeTrace:
     """Iterating gives its chunks, in bounded memory. `header` also has the command, the
     interpreter, and the number of dispatches that were skipped."""
 
     def __init__(self, path: StrPath) -> None:
         self._path = path
-        if not is_trace(path):
-            raise HwprofError(
-                f"{path} is not an opcode trace.", "Make one with `hwprof count --trace`."
-            )
+        if not Path(path).is_file():
+            raise HwprofError(f"There is no file {path}.", "Check the path.")
         with open(path, "rb") as file:
-            if file.readline(64).split()[1:] != [b"%d" % _VERSION]:
-                raise HwprofError(f"{path} has a newer trace format.", "Upgrade hwprof.")
+            magic, _, version = file.readline(64).strip().partition(b" ")
+            if magic != _MAGIC:
+                raise HwprofError(
+                    f"{path} is not an opcode trace.", "Make one with `hwprof count --trace`."
+                )
             try:
+                if int(version) > _VERSION:
+                    raise HwprofError(f"{path} has a newer trace format.", "Upgrade hwprof.")
                 self.header: dict[str, Any] = json.loads(file.readline(_LONGEST_HEADER))
-                self.names = {
-                    int(number): str(name) for number, name in self.header["names"].items()
-                }
-                self.dispatches = int(self.header["dispatches"])
-            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                names = self.header["names"].items()
+                self.names = {int(np.int16(int(number))): str(name) for number, name in names}
+                self.dispatches = int(np.int64(self.header["dispatches"]))
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
                 raise self._damaged() from None
             self._start = file.tell()
+        if self.dispatches < 0:
+            raise self._damaged()
+
+    def name_of(self, opcode: int) -> str:
+        """The opcode may be given as signed or unsigned."""
+        number = (opcode + 0x8000) % 0x10000 - 0x8000
+        return self.names.get(number, f"op_{number}")
 
     def __iter__(self) -> Iterator[Chunk]:
         left, decompressor = self.dispatches, zstandard.ZstdDecompressor()
@@ -135,7 +137,8 @@ class OpcodeTrace:
             file.seek(self._start)
             for (_, pid, tid, count, _), packed in _records(file):
                 try:
-                    if count > _MOST_OPCODES or zstandard.frame_content_size(packed) != 2 * count:
+                    size = zstandard.frame_content_size(packed)
+                    if count > min(left, _MOST_OPCODES) or size != 2 * count:
                         raise self._damaged()
                     yield Chunk(pid, tid, np.frombuffer(decompressor.decompress(packed), np.int16))
                 except zstandard.ZstdError:

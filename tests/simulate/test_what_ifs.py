@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hwprof
-from hwprof.analysis.simulate_streams import Stream, traced_stream
+from hwprof.analysis.simulate_streams import Piece, Stream, traced_stream
 from hwprof.analysis.simulate_what_ifs import dispatch_misses, fuse
 from hwprof.model.cpus import cpu_named
 from hwprof.record.trace_file import OpcodeTrace
@@ -21,7 +21,12 @@ OPCODES = st.lists(st.integers(0, 3), min_size=2, max_size=200)
 
 
 def stream_of(opcodes, names=NAMES):
-    return Stream(np.array(opcodes, np.int32), np.ones(len(opcodes)), names, absolute=True)
+    pieces = np.array_split(np.array(opcodes, np.uint16), len(opcodes) // 150 + 1)
+    return Stream([Piece(piece, 1.0) for piece in pieces], names, absolute=True)
+
+
+def opcodes_of(stream):
+    return np.concatenate([piece.opcodes for piece in stream.pieces]).tolist()
 
 
 def last_target_misses(opcodes, shared):
@@ -43,10 +48,10 @@ def test_a_btb_predicts_the_last_successor(opcodes, repeats, dispatch):
 @given(OPCODES, st.integers(0, 12))
 def test_superinstructions_keep_the_program_and_save_what_they_claim(opcodes, count):
     fused, chosen = fuse(stream_of(opcodes), count)
-    spelled = " ".join(fused.names[opcode] for opcode in fused.opcodes).split()
+    spelled = " ".join(fused.names[opcode] for opcode in opcodes_of(fused)).split()
     assert spelled == [NAMES[opcode] for opcode in opcodes]
     saved = sum(row["saved_pct"] for row in chosen) / 100 * len(opcodes)
-    assert saved == pytest.approx(len(opcodes) - len(fused.opcodes))
+    assert saved == pytest.approx(len(opcodes) - fused.dispatches)
     for words in (row["sequence"].split() for row in chosen):
         assert "JUMP" not in words[:-1]
         assert len(words) <= 4
@@ -81,14 +86,15 @@ def write_trace(path, chunks):
 def test_threads_are_not_interleaved(tmp_path):
     path = write_trace(tmp_path / "trace", [(1, [0] * 5), (2, [1] * 5)] * 10)
     stream, share = traced_stream(OpcodeTrace(path), 1)
-    assert (stream.opcodes.tolist(), share) == ([0] * 50 + [1] * 50, 100)
+    assert (opcodes_of(stream), share) == ([0] * 50 + [1] * 50, 100)
 
 
 def test_a_long_trace_is_sampled_from_end_to_end(tmp_path):
     path = write_trace(tmp_path / "trace", [(1, np.full(700_001, phase)) for phase in (0, 0, 0, 1)])
     stream, share = traced_stream(OpcodeTrace(path), 0.5)
     assert 65 < share < 75
-    assert np.bincount(stream.opcodes, stream.weights) == pytest.approx([2.1e6, 0.7e6], rel=0.2)
+    counts = sum(weight * np.bincount(opcodes, minlength=2) for opcodes, weight in stream.pieces)
+    assert counts == pytest.approx([2.1e6, 0.7e6], rel=0.2)
 
 
 def test_an_empty_trace_says_so(tmp_path):

@@ -101,7 +101,7 @@ def _rows(
             "runs": paths[path],
             "length": len(path) // 2,
             "kind": "recursion" if 2 * recursive[path] > paths[path] else "loop",
-            "opcodes": " ".join(trace.names.get(number, str(number)) for number in opcodes),
+            "opcodes": " ".join(map(trace.name_of, opcodes)),
         }
 
 

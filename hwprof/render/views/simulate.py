@@ -59,7 +59,8 @@ def _opcodes(result: Result) -> Iterator[Grid]:
 
     rows = _pivot(_by_predictor(result, "opcodes"), lambda row: row["opcode"], per_dispatch)
     fixed = [Column("opcode", "name"), Column("disp", "dispatches", numbers.count)]
-    yield from _grids("Mispredictions per dispatch", fixed, rows, _RATE, top=8)
+    counted = [row for row in rows if row["dispatches"]]
+    yield from _grids("Mispredictions per dispatch", fixed, counted, _RATE, top=8)
     if any((row["l1i_per_1k"] or 0) >= _NOTABLE_L1I_RATE for row in result.rows("cpus")):
         rows = _pivot(
             result.rows("opcodes"), lambda row: row["opcode"], lambda row: row["l1i_misses"]
