@@ -1,18 +1,16 @@
 """Turns the user's --cpu and --icache options into CPUs."""
 
 import os
-import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
-from hwprof.model.cpu_file import cache_from_text, read_cpus
-from hwprof.model.cpus import Cache, Cpu, cpu_named, host_cpu, preset_names
+from hwprof.model.cpu_file import MOST_CPUS, cache_from_text, read_cpus
+from hwprof.model.cpus import Cache, Cpu, cpu_named, find_cpu, host_cpu, preset_names
 
 Choices = StrPath | Sequence[StrPath]
-
-MOST_CPUS = 64
 
 
 def choose_cpus(cpus: Choices, icaches: str | Sequence[str] = ()) -> list[Cpu]:
@@ -21,8 +19,7 @@ def choose_cpus(cpus: Choices, icaches: str | Sequence[str] = ()) -> list[Cpu]:
     Every CPU is tried with every one of `icaches`.
     """
     chosen = list(dict.fromkeys(cpu for each in listed(cpus) for cpu in _expand(each)))
-    names = [cpu.name for cpu in chosen]
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := [name for name, n in Counter(cpu.name for cpu in chosen).items() if n > 1]:
         raise HwprofError(f"Two different CPUs are named {twice[0]!r}.", "Rename one in its file.")
     if caches := list(dict.fromkeys(cache_from_text(text, "--icache") for text in listed(icaches))):
         chosen = [_with_cache(cpu, cache, len(caches) > 1) for cpu in chosen for cache in caches]
@@ -39,20 +36,16 @@ def listed(choices: Choices) -> list[str]:
 def _expand(text: str) -> list[Cpu]:
     if "," in text and not os.path.isfile(text):
         return [cpu for part in text.split(",") if part.strip() for cpu in _expand(part.strip())]
-    known = {_squashed(name): [cpu_named(name)] for name in preset_names()}
-    known |= {"host": [host_cpu()], "all": [host_cpu(), *map(cpu_named, preset_names())]}
-    if _squashed(text) in known:
-        return known[_squashed(text)]
+    if text.strip().lower() == "all":
+        return [host_cpu(), *map(cpu_named, preset_names())]
+    if preset := find_cpu(text):
+        return [preset]
     if text.lower().endswith(".toml") or "/" in text or os.path.isfile(text):
         return read_cpus(text)
     raise HwprofError(
         f"There is no CPU model {text!r}.",
         f"Choose from host, all, {', '.join(preset_names())}, or name a TOML file.",
     )
-
-
-def _squashed(name: str) -> str:
-    return re.sub("[-_ ]", "", name.lower())
 
 
 def _with_cache(cpu: Cpu, cache: Cache, rename: bool) -> Cpu:

@@ -9,9 +9,11 @@ from typing import Any
 
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath, read_text
-from hwprof.model.cpus import Cache, Cpu, Predictor, cpu_named, host_cpu
+from hwprof.model.cpus import Cache, Cpu, Predictor, find_cpu, preset_names
 
 Settings = dict[str, Any]
+
+MOST_CPUS = 64
 
 # The least and the most history that each scheme can use.
 _HISTORIES = {
@@ -33,18 +35,23 @@ _SIZE = re.compile(r"\s*(\d{1,12})\s*(?:([km])i?)?b?\s*", re.IGNORECASE)
 def read_cpus(path: StrPath) -> list[Cpu]:
     """Each table of the file is a CPU. A file with the keys of one CPU is named after the file."""
     try:
-        tables = tomllib.loads(read_text(path, 1 << 20))
-    except tomllib.TOMLDecodeError as error:
-        raise HwprofError(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+        tables = tomllib.loads(read_text(path, 1 << 20).replace("\N{NO-BREAK SPACE}", " "))
+    except (ValueError, RecursionError) as error:
+        raise HwprofError(
+            f"{path} is not valid TOML: {error}.",
+            'Put text in straight quotes, as in icache = "16K,4,64", and a # before a title.',
+        ) from None
     if any(_plain(key) in _KEYS for key in tables):
         tables = {Path(path).stem: tables}
     if not tables:
         raise HwprofError(f"{path} describes no CPU.", "Give each one a table, such as [mine].")
+    if len(tables) > MOST_CPUS:
+        raise HwprofError(f"{path} describes {len(tables)} CPUs.", f"Give at most {MOST_CPUS}.")
     return [_cpu(name, table, f"{path}: {name}") for name, table in tables.items()]
 
 
 def cache_from_text(text: str, where: str) -> Cache:
-    parts = text.split(",")
+    parts = re.split("[,;]", text)
     if len(parts) != 3:
         raise HwprofError(f"{where} is {text!r}.", "Give SIZE,WAYS,LINE, such as 32K,8,64.")
     return _cache(dict(zip(("size", "ways", "line"), parts, strict=True)), where)
@@ -52,28 +59,35 @@ def cache_from_text(text: str, where: str) -> Cache:
 
 def _cpu(name: str, table: object, where: str) -> Cpu:
     given = _settings(table, _KEYS, where)
-    base_name = str(given.get("base", "generic")).strip().lower()
-    base = host_cpu() if base_name == "host" else cpu_named(base_name)
+    base = find_cpu(str(given.get("base", "generic")))
+    if not base:
+        raise HwprofError(
+            f"{where}.base: there is no CPU model {given['base']!r}.",
+            f"Choose from host, {', '.join(preset_names())}.",
+        )
     settings = asdict(base) | given
     cycles = settings["pipeline_cycles"]
     if type(cycles) not in (int, float) or not 0 < cycles <= 1000:
-        raise HwprofError(f"{where}.pipeline_cycles is {cycles!r}.", "Give a number up to 1000.")
-    icache, about_cache = settings["icache"], f"{where}.icache"
+        raise HwprofError(
+            f"{where}.pipeline_cycles is {cycles!r}.", "Give an unquoted number up to 1000."
+        )
     cpu = Cpu(
         name,
         _predictor(base.conditional, given.get("conditional", {}), f"{where}.conditional"),
         _predictor(base.indirect, given.get("indirect", {}), f"{where}.indirect"),
-        cache_from_text(icache, about_cache)
-        if isinstance(icache, str)
-        else _cache(
-            asdict(base.icache) | _settings(icache, asdict(base.icache), about_cache), about_cache
-        ),
+        _icache(base.icache, given.get("icache", {}), f"{where}.icache"),
         _whole(settings, "return_stack", 1, 4096, where),
         _power_of_two(settings, "btb_entries", 4, _MOST_ENTRIES, where),
         cycles,
     )
     _check_pairing(cpu, where)
     return cpu
+
+
+def _icache(base: Cache, value: object, where: str) -> Cache:
+    if isinstance(value, str):
+        return cache_from_text(value, where)
+    return _cache(asdict(base) | _settings(value, asdict(base), where), where)
 
 
 def _predictor(base: Predictor, table: object, where: str) -> Predictor:
@@ -143,6 +157,8 @@ def _settings(table: object, keys: Collection[str], where: str) -> Settings:
     if not isinstance(table, dict):
         raise HwprofError(f"{where} is not a table.", f"Give it some of {', '.join(keys)}.")
     settings = {_plain(key): value for key, value in table.items()}
+    if len(settings) < len(table):
+        raise HwprofError(f"{where} has a setting twice, spelt in two ways.", "Remove one.")
     if unknown := [key for key in settings if key not in keys]:
         raise HwprofError(f"{where} has no setting {unknown[0]!r}.", f"Use {', '.join(keys)}.")
     return settings

@@ -9,8 +9,9 @@ from typing import Any
 
 from hwprof import data
 from hwprof.counters.pmu import identify
-from hwprof.errors import HwprofError
 from hwprof.model._native import lib
+
+_GENERIC = "generic"
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ class Cpu:
 
 @cache
 def _presets() -> dict[str, dict[str, Any]]:
-    presets = tomllib.loads((data.FOLDER / "cpus.toml").read_text())
-    return {name: presets["generic"] | preset for name, preset in presets.items()}
+    return tomllib.loads((data.FOLDER / "cpus.toml").read_text())
 
 
 def preset_names() -> list[str]:
@@ -55,13 +55,9 @@ def preset_names() -> list[str]:
 
 
 def cpu_named(name: str) -> Cpu:
-    preset = _presets().get(name.lower())
-    if preset is None:
-        raise HwprofError(
-            f"There is no CPU model {name!r}.", f"Choose from {', '.join(_presets())}."
-        )
+    preset = _presets()[_GENERIC] | _presets()[name]
     return Cpu(
-        name.lower(),
+        name,
         Predictor(**preset["conditional"]),
         Predictor(**preset["indirect"]),
         Cache(**preset["icache"]),
@@ -74,9 +70,21 @@ def cpu_named(name: str) -> Cpu:
 def host_cpu() -> Cpu:
     identity = "{} {:x} {:x}".format(*identify())
     matching = (
-        name for name, each in _presets().items() if re.fullmatch(each["matches"], identity)
+        name for name, each in _presets().items() if re.fullmatch(each.get("matches", ""), identity)
     )
-    return cpu_named(next(matching))
+    return cpu_named(next(matching, _GENERIC))
+
+
+def find_cpu(name: str) -> Cpu | None:
+    """A preset or `host`, whatever the name's case, spaces and dashes."""
+    names = {_squashed(each): each for each in _presets()}
+    if _squashed(name) in names:
+        return cpu_named(names[_squashed(name)])
+    return host_cpu() if _squashed(name) == "host" else None
+
+
+def _squashed(name: str) -> str:
+    return re.sub(r"[-_\s]", "", name.lower())
 
 
 def measure_clock() -> float:

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from hwprof import HwprofError
+from hwprof.model import cpus
 from hwprof.model.cpu_choice import choose_cpus
 from hwprof.model.cpus import Cache, Predictor, cpu_named, host_cpu, preset_names
 from tests.support import ROOT
@@ -18,6 +19,15 @@ def test_names_are_taken_as_people_type_them():
     chosen = choose_cpus(["Pentium_M, BTB", "host", "pentium-3", "btb"])
     assert [cpu.name for cpu in chosen] == ["pentium-m", "btb", host_cpu().name, "pentium3"]
     assert sorted(cpu.name for cpu in choose_cpus("all")) == sorted(preset_names())
+
+
+def test_a_new_preset_is_the_host_only_if_it_matches(monkeypatch):
+    monkeypatch.setattr(cpus, "identify", lambda: ("NewVendor", 10, 1))
+    presets = {"old": {}} | cpus._presets()
+    monkeypatch.setattr(cpus, "_presets", lambda: presets)
+    assert host_cpu().name == "generic"
+    presets["new"] = {"matches": "NewVendor a .*", "return_stack": 64}
+    assert host_cpu() == replace(cpu_named("generic"), name="new", return_stack=64)
 
 
 def test_every_cpu_is_tried_with_every_cache():
@@ -55,7 +65,7 @@ def test_a_file_can_spell_out_every_preset(tmp_path, name):
 
 def test_a_file_changes_only_what_it_names(tmp_path):
     base = cpu_named("skylake")
-    text = 'Base = "Skylake"\nreturn-stack = 8\n[indirect]\nentries = "2K"\n[icache]\nways = 4'
+    text = 'Base = "Sky Lake"\nreturn-stack = 8\n[indirect]\nentries = "2K"\n[icache]\nways = 4'
     assert from_file(tmp_path, text) == [
         replace(
             base,
@@ -79,6 +89,9 @@ def test_the_manuals_example_loads(tmp_path):
     [
         ("", "describes no CPU"),
         ("[a", "not valid TOML"),
+        ("[a]\nbase = \u201cbtb\u201d", "straight quotes"),
+        ("[a]\nreturn_stack = 8\nReturn-Stack = 9", "twice"),
+        pytest.param("\n".join(f"[c{n}]" for n in range(65)), "65 CPUs", id="too many"),
         ("a = 1", "not a table"),
         ("[a]\nbtb = 4", "no setting 'btb'"),
         ('[a]\nbase = "z80"', "no CPU model 'z80'"),
