@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
+# What a damaged record raises. A full disk, or two writers, must cost only the records that it hit.
+DAMAGE = (ValueError, TypeError, LookupError, OverflowError)
+
 Part = Literal["preamble", "body", "side"]
 PARTS: tuple[Part, ...] = ("preamble", "body", "side")
 Role = Literal["pure", "load", "store", "allocation", "call", "other", "marker"]
@@ -95,6 +98,12 @@ class Span(NamedTuple):
     made: Trace | None = None
 
 
+class Collections(NamedTuple):
+    """Many short spans of the collector: the start and the end of each, in turn."""
+
+    times: list[int]
+
+
 class Abort(NamedTuple):
     """A trace that began at `origin` was given up, and `site` is the line to blame.
 
@@ -120,4 +129,4 @@ class Untimed(NamedTuple):
     """The log's clock is not one that hwprof can read."""
 
 
-Event = Trace | Stub | Span | Abort | Flush | Untimed
+Event = Trace | Stub | Span | Collections | Abort | Flush | Untimed

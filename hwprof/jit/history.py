@@ -9,7 +9,20 @@ import numpy as np
 
 from hwprof.jit import luajit, pypy
 from hwprof.jit.clock import Clock
-from hwprof.jit.events import Abort, Activity, Code, Event, Flush, Part, Site, Span, Stub, Trace
+from hwprof.jit.events import (
+    DAMAGE,
+    Abort,
+    Activity,
+    Code,
+    Collections,
+    Event,
+    Flush,
+    Part,
+    Site,
+    Span,
+    Stub,
+    Trace,
+)
 from hwprof.jit.samples import NOBODY, Samples
 from hwprof.jit.vms import VMS, Vm
 
@@ -23,7 +36,10 @@ class Sampled:
 
     @cached_property
     def code(self) -> Code:
-        return self.trace.load()
+        try:
+            return self.trace.load()
+        except DAMAGE:
+            return Code()
 
     @property
     def in_preamble(self) -> int:
@@ -86,7 +102,9 @@ class History:
         numbers: dict[Site, int] = {}
         loops = [numbers.setdefault(trace.loop, len(numbers)) for trace in self.traces]
         samples.settle(np.array(loops, np.int64), self.vm.calls_interpret)
-        self.activities = Counter(map(Activity, samples.activity.tolist()))
+        self.activities = Counter(
+            {Activity(number): n for number, n in Counter(samples.activity.tolist()).items()}
+        )
         self.total = self.activities.total() - self.activities[Activity.LOGGING]
         self.loops = self._loops()
         blamed = np.bincount(samples.abort + 1, minlength=len(self.aborts) + 1)
@@ -101,6 +119,8 @@ class History:
             marked = self.samples.mark(pid, event)
             if marked and event.made:
                 self._compiling[event.made.loop] += marked
+        elif isinstance(event, Collections):
+            self.samples.mark_collections(pid, event.times)
         elif isinstance(event, Trace):
             self.samples.claim(pid, event, len(self.traces))
             self.traces.append(event)

@@ -1,7 +1,8 @@
 """Says which samples are in a VM's own dispatch loop."""
 
 import contextlib
-import time
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from hwprof.analysis.places import Places
@@ -16,18 +17,28 @@ from hwprof.record.samples import Location
 
 # The compiler and the collector have busy switches too, but none with this many handlers.
 _HANDLERS = range(90, 200)
-_STARTUP_SECONDS, _POLL_SECONDS = 1.5, 0.02
+_POLL_SECONDS = 0.02
 
 
 class DispatchLoops:
     def __init__(self) -> None:
         self._by_file: dict[str, range] = {}
 
-    def look_ahead(self, folder: Path) -> None:
+    @contextlib.contextmanager
+    def looking_ahead(self, folder: Path) -> Iterator[None]:
         """Searching PyPy takes a third of a second, which can overlap with the run."""
-        deadline = time.monotonic() + _STARTUP_SECONDS
-        while not (logs := logs_in(folder)) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        over = threading.Event()
+        search = threading.Thread(target=self._search_first_vm, args=(folder, over))
+        search.start()
+        try:
+            yield
+        finally:
+            over.set()
+            search.join()
+
+    def _search_first_vm(self, folder: Path, over: threading.Event) -> None:
+        while not (logs := logs_in(folder)) and not over.wait(_POLL_SECONDS):
+            pass
         for vm, pid, _ in logs[:1]:
             with contextlib.suppress(OSError, HwprofError):
                 for path in filter(vm.is_file, {each.path for each in procfs.mappings(pid)}):

@@ -1,5 +1,6 @@
 """Starts data/jit/preload.lua in LuaJIT, and turns its log into events."""
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +10,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hwprof import data
-from hwprof.jit.events import Abort, Activity, Code, Event, Flush, Op, Role, Site, Span, Trace
+from hwprof.jit.events import (
+    DAMAGE,
+    Abort,
+    Activity,
+    Code,
+    Event,
+    Flush,
+    Op,
+    Role,
+    Site,
+    Span,
+    Trace,
+)
 from hwprof.jit.machine import instructions
 
 _ROUTINE = (
@@ -51,16 +64,18 @@ class _Record(NamedTuple):
 
 
 def environment(folder: Path, with_code: bool) -> dict[str, str]:
-    """Other Luas read LUA_INIT too, and the user's own value must still run."""
+    """Other Luas read LUA_INIT too, LuaJIT may lack its FFI, and the user's value must run."""
     script, theirs = data.FOLDER / "jit" / "preload.lua", os.environ.get("LUA_INIT", "")
     ours = (
-        f"do local log = jit and loadfile({_quoted(script)}) "
-        f"if log then log({_quoted(folder)}, {str(with_code).lower()}) end end "
+        f"do local log = jit and loadfile({_lua_string(script)}) "
+        f"if log then pcall(log, {_lua_string(folder)}, {str(with_code).lower()}) end end "
     )
-    return {"LUA_INIT": ours + (f"dofile({_quoted(theirs[1:])})" if theirs[:1] == "@" else theirs)}
+    if theirs.startswith("@"):
+        theirs = f"dofile({_lua_string(theirs[1:])})"
+    return {"LUA_INIT": ours + theirs}
 
 
-def _quoted(path: str | Path) -> str:
+def _lua_string(path: str | Path) -> str:
     return '"' + "".join(f"\\{byte:03}" for byte in os.fsencode(path)) + '"'
 
 
@@ -74,15 +89,22 @@ class Reader:
         traces, position = dict(self._inherited), 0
         with open(path, "rb") as log:
             for line in log:
-                kind, *fields = _fields(line)
-                if kind == "trace":
-                    yield from _trace(_Record(*fields), traces, path, position)
-                elif kind == "abort":
-                    yield from _abort(*fields)
-                elif kind == "flush":
-                    yield Flush()
+                with contextlib.suppress(*DAMAGE):
+                    yield from _events(_fields(line), traces, path, position)
                 position += len(line)
         self._inherited = traces | self._inherited
+
+
+def _events(
+    fields: list[str], traces: dict[str, Trace], path: Path, position: int
+) -> Iterator[Event]:
+    kind, *rest = fields
+    if kind == "trace":
+        yield from _trace(_Record(*rest), traces, path, position)
+    elif kind == "abort":
+        yield from _abort(*rest)
+    elif kind == "flush":
+        yield Flush()
 
 
 def _fields(line: bytes) -> list[str]:

@@ -1,5 +1,6 @@
 """Turns PyPy's log into events."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
@@ -7,9 +8,11 @@ from pathlib import Path
 
 from hwprof.jit.clock import Clock
 from hwprof.jit.events import (
+    DAMAGE,
     Abort,
     Activity,
     Code,
+    Collections,
     Event,
     Op,
     Role,
@@ -61,7 +64,9 @@ _NAME = re.compile(r"\n(?:\w+ = )?(?!debug_merge_point)(\w+)\(")
 _LABEL = re.compile(r"\n(?:\+(\d+): )?label\(.*descr=(.*)\)")
 _DUMP = re.compile(r"CODE_DUMP @([0-9a-f]+) \+(\d+) +([0-9A-F]*)")
 _MODULE = re.compile(r"\bpypy\.(?:[a-z_0-9]+\.)+|inst_")
+_BUILT_IN = "<builtin>"  # the folder of the built-ins that are written in Python
 _LONGEST_NAME = 40
+_LARGEST_TRACE = 64 << 20  # bytes; more is a damaged address
 _SHARED_STUBS = 16 << 10  # bytes; they come just before the first trace
 
 
@@ -80,7 +85,7 @@ class Reader:
         process = _Process(path, self._clock, dict(self._inherited))
         with open(path, "rb") as log:
             for section in pypy_log.sections(log):
-                if section.name != "gc-minor-walkroots":  # unwanted, and one for each collection
+                with contextlib.suppress(*DAMAGE):
                     yield from process.read(section)
         self._inherited = process.roots | self._inherited
 
@@ -97,6 +102,9 @@ class _Process:
     def read(self, section: Section) -> Iterator[Event]:
         if not self._clock.covers(section.start):
             yield Untimed()
+        elif section.name == pypy_log.COLLECTIONS:
+            ticks = pypy_log.collection_ticks(section)
+            yield Collections(list(map(self._clock.nanoseconds, ticks)))
         elif (activity := _ACTIVITIES.get(section.name)) is not None:
             made = self._made if activity == Activity.COMPILER else None
             yield Span(activity, self._time(section.start), self._time(section.end), made)
@@ -129,6 +137,8 @@ class _Process:
             return None
         at = _addresses(placed)
         addresses = range(at["gc table"], at["end"])
+        if len(addresses) > _LARGEST_TRACE:
+            return None
         first = self._latest.get("jit-log-noopt") or self._latest.get("jit-mem-looptoken-alloc")
         load = partial(_load, self._path, (first or placed).position, section.position, at)
         born = self._time(placed.start)
@@ -195,7 +205,7 @@ def _addresses(section: Section) -> dict[str, int]:
 
 def _users_sites(lines: Iterator[str]) -> Iterator[Site]:
     for place in filter(None, map(parse_place, lines)):
-        if not place.file.startswith("<builtin>"):
+        if not place.file.startswith(_BUILT_IN):
             yield Site(place.function, place.file, place.line)
 
 
@@ -203,7 +213,8 @@ def _loop_site(trace: pypy_log.Trace) -> Site:
     """One of PyPy's own loops is placed at the first line of the program that it inlines."""
     site = _site(trace.name)
     inlined = _users_sites(point[1] for point in _MERGE_POINT.finditer(trace.text))
-    return site if site.file else next(inlined, site)._replace(function=site.function)
+    own = not site.file or site.file.startswith(_BUILT_IN)
+    return next(inlined, site)._replace(function=site.function) if own else site
 
 
 @lru_cache(4096)

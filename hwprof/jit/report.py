@@ -46,6 +46,8 @@ COLUMNS = {
 _SPLIT = ("interpreter_pct", "compiler_pct", "runtime_pct", "compiled_pct")
 _MOST_LOOPS, _MOST_COUNTED, _MOST_ABORTS, _LISTED_LOOPS = 1000, 20, 200, 3
 _WORTH_A_NOTE = 0.01
+_MOSTLY = 50  # percent
+_SEE_PROFILE = "`hwprof profile` shows where the time goes."
 
 
 def report(
@@ -58,7 +60,9 @@ def report(
     if why := _why_nothing(recording, folder):
         facts["verdict"] = result.missing["time_pct"] = why
     elif timeline := recording.perf.timeline:
-        history = History(Samples(timeline, partial(dispatch.hold, places)), folder, clock)
+        callers = recording.model.generated_callers if recording.model else []
+        samples = Samples(timeline, partial(dispatch.hold, places), callers)
+        history = History(samples, folder, clock)
         _add_history(result, history, recording)
         if code is not None:
             _add_listings(result, history.loops, code)
@@ -93,7 +97,7 @@ def _why_nothing(recording: Recording, folder: Path) -> str | None:
 def _add_history(result: Result, history: History, recording: Recording) -> None:
     loops, findings = history.loops[:_MOST_LOOPS], findings_of(history)
     numbers = {loop: number for number, loop in enumerate(loops)}
-    misses = Misses(recording, history.traces)
+    misses = Misses(recording, [ran.trace for loop in history.loops for ran in loop.traces])
     parts = [row | misses.of(key) for key, row in _part_rows(history, numbers)]
     result.rows("loops").extend(sorted(parts, key=lambda row: -row["samples"]))
     result.rows("loop_totals").extend(_loop_row(history, *each) for each in numbers.items())
@@ -206,13 +210,19 @@ def _verdict(history: History, findings: list[Finding]) -> str:
         worst = findings[0]
         share = history.percent(worst.samples)
         return f"Look at {worst.site} first: {worst.rule} takes about {share:.0f}% of the time."
+    outside = history.percent(history.total - sum(loop.total for loop in history.loops))
+    elsewhere = f"{outside:.0f}% of the time is outside compiled loops and their calls"
     if not history.traces:
-        return f"{history.vm.name} compiled nothing."
+        return f"{history.vm.name} compiled nothing. {_SEE_PROFILE}"
     if not history.loops:
-        return "Compiled code took no measurable time."
+        return f"Compiled code took no measurable time. {_SEE_PROFILE}"
     top = history.loops[0]
-    busiest = f"{top.root.trace.kind} is {top.site} ({history.percent(top.total):.0f}%)"
-    return f"Nothing wrong was found. The busiest {busiest}."
+    calls = ", mostly in what it calls" * (top.runtime > top.own)
+    share = f"{history.percent(top.total):.0f}%{calls}"
+    busiest = f"The busiest {top.root.trace.kind} is {top.site} ({share})."
+    if outside > _MOSTLY:
+        return f"No finding, but {elsewhere}. {_SEE_PROFILE} {busiest}"
+    return f"Nothing wrong was found. {busiest}"
 
 
 def _notes(history: History, unowned: int, shared: set[Site]) -> Iterator[str]:

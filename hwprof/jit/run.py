@@ -1,12 +1,12 @@
 """Runs a program once with its JIT's log switched on, and reports on it."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from hwprof.jit import clock, luajit, pypy
 from hwprof.record.live import Stream, recorder
 from hwprof.record.options import Options
+from hwprof.record.scratch import scratch_folder
 from hwprof.result import Result
 
 # Time by loop is the answer here, so the model gets less of the run than in `profile`.
@@ -17,16 +17,16 @@ def profile_loops(
     words: list[str], code: str | None, trace: bool | None, streams: dict[str, Stream]
 ) -> Result:
     """`code` asks for listings: of the loops whose names hold it, so "" is for the hottest."""
-    with tempfile.TemporaryDirectory(prefix="hwprof-jit-", ignore_cleanup_errors=True) as name:
-        folder, started = Path(name), clock.now()
+    with scratch_folder() as folder:
+        started = clock.now()
         with recorder(options_for(words, folder, code is not None, trace), **streams) as wait:
             # These imports are slow, so they overlap with the run.
             from hwprof.jit.interpreter import DispatchLoops
             from hwprof.jit.report import report
 
             dispatch = DispatchLoops()
-            dispatch.look_ahead(folder)
-            recording = wait()
+            with dispatch.looking_ahead(folder):
+                recording = wait()
         result = report(recording, dispatch, folder, clock.Clock(started, clock.now()), code)
     if os.environ.get("PYPYLOG") and result.vm == "PyPy":
         result.notes.append("hwprof's PYPYLOG replaced yours for this run.")

@@ -1,7 +1,7 @@
 """Works out what each of the timer's samples was doing, as the logs' events stream past."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ NOBODY, STUB = -1, -2
 _LONG_CALL = 32
 # An interpreted loop that is left for no more samples than this has called a function.
 _SHORT_CALL = 6
+_JUST_BEFORE = 5_000_000  # nanoseconds, which is over a kernel tick
 
 
 class _Index:
@@ -44,7 +45,12 @@ class Samples:
     `settle`, a sample in the runtime has those of the code that seems to have called it.
     """
 
-    def __init__(self, timeline: Timeline, interprets: Callable[[Location], bool]) -> None:
+    def __init__(
+        self,
+        timeline: Timeline,
+        interprets: Callable[[Location], bool],
+        callers: Iterable[tuple[int, int, int]] = (),
+    ) -> None:
         rows = np.array(timeline.words, np.uint64).view(np.int64).reshape(-1, len(FIELDS))
         time, pid, location, register = rows[np.lexsort((rows[:, 0], rows[:, 1]))].T.copy()
         self.time, self.pid, self.location = time, pid, location
@@ -57,13 +63,21 @@ class Samples:
         self.activity[self._interpreting] = Activity.INTERPRETER
         self.trace, self.abort, self._inherited = np.full((3, len(time)), NOBODY)
         self._vagueness = np.full(len(time), np.inf)
-        self._by_address, self._by_register = _Index(self.address), _Index(register)
         pids, firsts, counts = np.unique(pid, return_index=True, return_counts=True)
         self._started = np.repeat(time[firsts], counts)
         self._extents = {
             int(each): (int(first), int(first + count))
             for each, first, count in zip(pids, firsts, counts, strict=True)
         }
+        for caller in callers:
+            self._note_caller(*caller)
+        self._by_address, self._by_register = _Index(self.address), _Index(register)
+
+    def _note_caller(self, time: int, pid: int, address: int) -> None:
+        """The sample just before a stop gets the return address, and so the trace that holds it."""
+        before = self._during(pid, time - _JUST_BEFORE, time)
+        if before.start < before.stop and self.activity[before.stop - 1] == Activity.RUNTIME:
+            self.address[before.stop - 1] = address
 
     def started(self, pid: int) -> float:
         return int(self.time[self._extents[pid][0]]) if pid in self._extents else float("inf")
@@ -78,7 +92,7 @@ class Samples:
     def mark(self, pid: int, span: Span) -> int:
         """Returns the number of samples that it marked."""
         during = self._during(pid, span.start, span.end)
-        if during.start == during.stop:
+        if during.start >= during.stop:
             return 0
         activity = self.activity[during]
         # PyPy makes calls for real as it traces, and one of them may be a long compiled loop.
@@ -87,6 +101,13 @@ class Samples:
             activity = activity[compiled[-1] :]
         np.maximum(activity, span.activity, out=activity)
         return int(np.count_nonzero(activity == span.activity))
+
+    def mark_collections(self, pid: int, times: list[int]) -> None:
+        during = self._during(pid, times[0], times[-1])
+        if during.start < during.stop:
+            activity = self.activity[during]
+            inside = np.searchsorted(times, self.time[during], "right") % 2 == 1
+            activity[inside & (activity == Activity.RUNTIME)] = Activity.COLLECTOR
 
     def blame(self, pid: int, abort: Abort, number: int, *, repeated: bool) -> None:
         during = self._during(pid, abort.since or abort.during.start, abort.during.stop)
@@ -105,17 +126,18 @@ class Samples:
     def settle(self, loop_of_trace: Numbers, calls_interpret: bool) -> None:
         """Give each sample in the runtime to the code that ran just before it.
 
-        A long call goes to that code only if the same loop, or abort, runs again afterwards.
+        A long call goes to that code only if the same loop, or abort, is seen again afterwards,
+        running or on the stack.
         """
         self.trace = np.where(self.trace == NOBODY, self._inherited, self.trace)
         stubs = self.trace == STUB
-        self.activity[stubs], self.trace[stubs] = Activity.RUNTIME, NOBODY
+        self.activity[stubs & (self.activity == Activity.COMPILED)] = Activity.RUNTIME
+        compiling = np.isin(self.activity, (Activity.COMPILER, Activity.LOGGING))
+        self.trace[stubs | compiling] = NOBODY
         self._blame_callees()
         anchored = (self.activity == Activity.INTERPRETER) | (self.trace != NOBODY)
-        anchors, called = (
-            np.flatnonzero(anchored),
-            np.flatnonzero(self.activity <= Activity.COLLECTOR),
-        )
+        anchors = np.flatnonzero(anchored)
+        called = np.flatnonzero((self.activity <= Activity.COLLECTOR) & ~anchored)
         if not len(anchors):
             return
         before, after = _neighbours(anchors, called)

@@ -32,11 +32,7 @@ class Setting:
     when: str = ""
 
     def __str__(self) -> str:
-        return " ".join([*self.variables, *map(_quoted, self.options)])
-
-
-def _quoted(word: str) -> str:
-    return f'"{word}"' if "'" in word else shlex.quote(word)
+        return shlex.join([*self.variables, *self.options])
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Literal, NamedTuple
 
-# With `PYPYLOG={TRACE_SECTIONS}:FILE`, the log holds all that `traces` reads.
+# With `PYPYLOG={TRACE_SECTIONS}:FILE`, the log holds all that `parse_trace` reads.
 TRACE_SECTIONS = "jit-log-noopt,jit-log-opt"
-NO_PEELING = "enable_opts=intbounds:rewrite:virtualize:string:pure:earlyforce:heap"
+
+COLLECTIONS = "gc-minors"  # a section that stands for many, since there are thousands a second
 
 _CHUNK = 1 << 18
-_MARKER = re.compile(rb"\n\[([0-9a-f]+)\] (?:\{([\w-]+)|([\w-]+)\})(?=\n)")
-_LOOP = re.compile(r"# Loop (\d+) \((.*)\) : (loop|entry bridge) with")
+_STAMP = r"\[([0-9a-f]+)\] "
+_COLLECTION = rf"\n{_STAMP}\{{gc-minor\n(?:.*\n){{0,12}}?{_STAMP}gc-minor\}}(?=\n)"
+_MARKER = re.compile(rf"\n{_STAMP}(?:\{{([\w-]+)|([\w-]+)\}})(?=\n)".encode())
+_COLLECTIONS = re.compile(rf"(?:{_COLLECTION})+".encode())
+_LOOP = re.compile(r"# Loop (\d{1,9}) \((.*)\) : (loop|entry bridge) with")
 _BRIDGE = re.compile(r"# bridge out of Guard (0x[0-9a-f]+)")
-_OPERATION = re.compile(r"(?:\+(\d+): )?(?:(\w+) = )?(\w+)\((.*)\)(?: \[(.*)\])?")
-_MERGE_POINT = re.compile(r"debug_merge_point\((\d+), \d+, '(.*)'\)")
-_PLACE = re.compile(r"(.*?);(.*):(\d+)-(\d+)~#(\d+) (\w+)")
+_OPERATION = re.compile(r"(?:\+(\d{1,9}): )?(?:(\w+) = )?(\w+)\((.*)\)(?: \[(.*)\])?")
+_MERGE_POINT = re.compile(r"debug_merge_point\((\d{1,9}), \d+, '(.*)'\)")
+_PLACE = re.compile(r"(.*?);(.*):(\d{1,9})-(\d{1,9})~#(\d{1,9}) (\w+)")
 
 
 class Section(NamedTuple):
@@ -65,7 +69,6 @@ class Trace:
     number: int | None = None  # of a loop or a function's entry
     name: str = ""  # where that starts, for `parse_place`
     guard: int | None = None  # the one that a bridge leaves from
-    unoptimised: "Trace | None" = None
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -91,11 +94,15 @@ def sections(log: IO[bytes]) -> Iterator[Section]:
     base = log.tell()
     while lines := log.read(_CHUNK) + log.readline():
         chunk, position = b"\n" + lines, 1
-        for marker in _MARKER.finditer(chunk):
+        while marker := _MARKER.search(chunk, position - 1):
             if opened:
                 opened[-1][-1].append(chunk[position : marker.start() + 1])
             position = marker.end() + 1
-            if marker[2]:
+            if marker[2] == b"gc-minor" and (run := _COLLECTIONS.match(chunk, marker.start())):
+                position, text = run.end() + 1, run[0].decode(errors="replace") + "\n"
+                start, end = int(marker[1], 16), int(run[2], 16)
+                yield Section(COLLECTIONS, start, end, text, base + marker.start())
+            elif marker[2]:
                 opened.append((marker[2], int(marker[1], 16), base + marker.start(), []))
             elif opened and opened[-1][0] == marker[3]:
                 name, start, first_line, pieces = opened.pop()
@@ -106,15 +113,9 @@ def sections(log: IO[bytes]) -> Iterator[Section]:
         base += len(lines)
 
 
-def traces(log: IO[bytes]) -> Iterator[Trace]:
-    """The compiled traces, each with its unoptimised form if the log has that."""
-    recorded = None
-    for trace in filter(None, map(parse_trace, sections(log))):
-        if trace.kind == "unoptimised":
-            recorded = trace
-        else:
-            trace.unoptimised, recorded = recorded, None
-            yield trace
+def collection_ticks(section: Section) -> list[int]:
+    """The start and the end of each collection in a COLLECTIONS section, in turn."""
+    return [int(stamp, 16) for pair in re.findall(_COLLECTION, section.text) for stamp in pair]
 
 
 def parse_trace(section: Section) -> Trace | None:

@@ -1,9 +1,11 @@
 import os
+import subprocess
+import time
 
 import pytest
 
 from hwprof.jit.vms import Setting, with_setting
-from tests.support import assert_clear_error, hwprof_json, need, run_hwprof
+from tests.support import HWPROF, assert_clear_error, hwprof_json, need, run_hwprof
 
 SPIN = "local x = 0 for i = 1, 2e8 do x = x + i end"
 
@@ -18,6 +20,26 @@ def test_the_report_fits_and_nothing_is_left_behind(tmp_path, luajit):
     assert "TDUP" in done.stdout
     assert max(map(len, done.stdout.splitlines())) <= 80
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_log_goes_when_the_program_ends_even_if_hwprof_was_killed(tmp_path):
+    command = [*HWPROF, "jit", "--", need("luajit"), "-e", "print() io.flush() io.read()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as hwprof:
+        hwprof.stdout.readline()
+        hwprof.kill()
+        time.sleep(1.2)
+        assert list(tmp_path.glob("*/luajit.*"))
+    deadline = time.monotonic() + 30
+    while list(tmp_path.iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_a_luajit_without_its_ffi_still_runs():
+    script = f"""LUA_INIT="package.preload.ffi = nil $LUA_INIT" {need("luajit")} -e 'print(42)'"""
+    done = run_hwprof("jit", "--", "sh", "-c", script)
+    assert (done.returncode, done.stdout.split()[:2]) == (0, ["42", "Neither"])
 
 
 @pytest.mark.parametrize("form", ["text", "file"])

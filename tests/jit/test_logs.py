@@ -26,9 +26,9 @@ def log(tmp_path_factory):
 
 def test_every_operation_is_read(log):
     with open(log, "rb") as file:
-        traces = list(pypy_log.traces(file))
-    assert {trace.kind for trace in traces} == {"loop", "entry", "bridge"}
-    for trace in [*traces, *(each.unoptimised for each in traces)]:
+        traces = list(filter(None, map(pypy_log.parse_trace, pypy_log.sections(file))))
+    assert {trace.kind for trace in traces} == {"unoptimised", "loop", "entry", "bridge"}
+    for trace in traces:
         stated = int(re.search(r"with (\d+) ops", trace.text)[1])
         assert len(trace.operations) + trace.text.count("\ndebug_merge_point") == stated
     preamble, body = next(trace for trace in traces if trace.kind == "loop").peeled()
@@ -37,16 +37,32 @@ def test_every_operation_is_read(log):
     assert all(op.fail_arguments for op in body if op.name.startswith("guard"))
 
 
-@given(chunk=st.integers(1, 5000), kept=st.floats(0, 1))
+def read(data):
+    """The sections, and apart from them the ticks of the collections, which may be grouped."""
+    sections, ticks = [], []
+    for section in pypy_log.sections(io.BytesIO(data)):
+        assert data.startswith(b"[%x] {" % section.start, section.position)
+        if section.name == pypy_log.COLLECTIONS:
+            ticks += pypy_log.collection_ticks(section)
+        elif section.name == "gc-minor":
+            ticks += section.start, section.end
+        elif section.name != "gc-minor-walkroots":
+            sections.append(section)
+    return sections, ticks
+
+
+@given(chunk=st.integers(1, 5000), kept=st.integers(0, 60_000))
 def test_sections_survive_any_chunking_and_any_cut(log, chunk, kept):
     data = log.read_bytes()[:60_000]
-    whole = list(pypy_log.sections(io.BytesIO(data)))
+    whole, _ = read(data)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pypy_log, "_CHUNK", chunk)
-        cut = list(pypy_log.sections(io.BytesIO(data[: int(kept * len(data))])))
+        cut, ticks = read(data[:kept])
     assert cut == whole[: len(cut)]
-    assert len(cut) == data[: int(kept * len(data))].count(b"}\n")
-    assert all(data.startswith(b"[%x] {" % each.start, each.position) for each in cut)
+    assert len(cut) == len(re.findall(rb"\] (?!gc-minor)[\w-]+\}\n", data[:kept]))
+    assert len(ticks) == 2 * data[:kept].count(b" gc-minor}\n")
+    stamps = re.findall(rb"\[(\w+)\] \{?gc-minor\}?\n", data)
+    assert ticks == [int(stamp, 16) for stamp in stamps[: len(ticks)]]
 
 
 def test_a_foreign_clock_costs_only_the_spans(log):
