@@ -1,5 +1,6 @@
 """The options and steps that the commands which run a program share."""
 
+import subprocess
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -64,7 +65,9 @@ IcachePenaltyOption = Annotated[
 
 def program_stdout(format: Format) -> int | None:
     """The program keeps stdout, unless a report for other programs to read needs it."""
-    return None if format == Format.TABLE else sys.stderr.fileno()
+    if format == Format.TABLE:
+        return None
+    return sys.stderr.fileno() if sys.stderr else subprocess.DEVNULL
 
 
 def exit_as_program(result: Result) -> NoReturn:

@@ -25,6 +25,7 @@ BUCKETS = 256  # the slots among which a pooled arena spreads one process's thre
 # After its counters, a slot may have a ring of opcodes. The cursor counts bytes up to 0.
 CURSOR_AT = 8 * COUNTERS
 RING_AT, RING_BYTES = CURSOR_AT + 4096, 2 << 20
+_MFD_CLOEXEC = 1  # Pythons built for old systems, such as conda's, lack it
 
 Counters = NDArray[np.int64]
 
@@ -46,7 +47,7 @@ class Arena:
         self._slot_bytes = RING_AT + RING_BYTES if streaming else CURSOR_AT
         size, access = SLOTS * self._slot_bytes, mmap.PROT_READ | mmap.PROT_WRITE
         # The program makes the file, which works whatever its user, root or PID namespace.
-        theirs = remote.call("memfd_create", remote.put(b"hwprof\0"), os.MFD_CLOEXEC)
+        theirs = remote.call("memfd_create", remote.put(b"hwprof\0"), _MFD_CLOEXEC)
         try:
             if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size:
                 raise OSError(f"`ulimit -f` is below the {size >> 20} MB that the counters span")

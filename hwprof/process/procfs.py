@@ -29,7 +29,7 @@ class Status:
     parent: int
     tracer: int
     name: str
-    stopped: bool  # by a signal, and not traced
+    state: str  # the letter that ps shows
     namespace_tid: int  # the id as the thread sees it
     blocked: int
     caught: int
@@ -67,7 +67,7 @@ def status(tid: int) -> Status:
         int(fields["PPid"]),
         int(fields["TracerPid"]),
         fields["Name"],
-        stopped=fields["State"].startswith("T"),
+        state=fields["State"][0],
         namespace_tid=int(fields.get("NSpid", fields["Pid"]).split()[-1]),
         blocked=int(fields["SigBlk"], 16),
         caught=int(fields["SigCgt"], 16),
@@ -75,6 +75,13 @@ def status(tid: int) -> Status:
         has_queue_room=most_queued - queued > 64,
         seccomp_filters=int(fields.get("Seccomp_filters", 0)),
     )
+
+
+def has_ended(pid: int) -> bool:
+    try:
+        return status(pid).state == "Z" and threads(pid) == [pid]
+    except ProcessLookupError:
+        return True
 
 
 def auxiliary_vector(tid: int) -> dict[int, int]:

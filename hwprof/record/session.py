@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from hwprof.record.traced import Instruments
 
 _SIGNAL_SPREAD_SECONDS = 0.05
+_POLL_SECONDS = 0.1  # for the end of a process that is neither ours nor traced
 
 
 class Session:
@@ -157,28 +158,31 @@ class Session:
 
     def _serve(self, parent: Connection, deadline: float) -> None:
         perf, instruments = self._perf, self._instruments
-        ended = os.pidfd_open(self._pid) if not self._program else None
         waiting = select.poll()
         for fd in (
             self._children,
             parent.fileno(),
             *(perf.fds if perf else ()),
             *(instruments.fds if instruments else ()),
-            *([ended] if ended else ()),
         ):
             waiting.register(fd, select.POLLIN)
         while True:
             read_signals(self._children)
             busy = self._tracer.handle_stops()
             left = deadline - time.perf_counter()
-            if self._tracer.root_exit or left <= 0:
+            if self._has_ended() or left <= 0:
                 return
-            left = min(left, instruments.work() if instruments else left, 0 if busy else 60)
+            left = min(
+                left, instruments.work() if instruments else left, 0 if busy else _POLL_SECONDS
+            )
             ready = {fd for fd, _ in waiting.poll(left * 1000)}
             if perf and ready.intersection(perf.fds):
                 perf.drain()
-            if ended in ready or (parent.fileno() in ready and not self._pass_on(parent.recv())):
+            if parent.fileno() in ready and not self._pass_on(parent.recv()):
                 return
+
+    def _has_ended(self) -> bool:
+        return bool(self._tracer.root_exit) or (not self._program and procfs.has_ended(self._pid))
 
     def _pass_on(self, number: int) -> bool:
         """Deal with a signal that hwprof got, and say whether to carry on."""
@@ -194,7 +198,7 @@ class Session:
     def _continue_stopped(self) -> None:
         """A stopped process would never act on the signal, and hwprof would wait for ever."""
         stopped = {each.process.pid for each in self._tracer.threads.values() if each.job_stopped}
-        if procfs.status(self._pid).stopped:
+        if procfs.status(self._pid).state == "T":
             stopped.add(self._pid)
         for pid in stopped:
             with contextlib.suppress(OSError):

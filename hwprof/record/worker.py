@@ -1,6 +1,7 @@
 """The tracer process: takes options from `live`, and answers with a recording or an error."""
 
 import contextlib
+import errno
 import gc
 import os
 import resource
@@ -28,6 +29,14 @@ def _record(parent: Connection, options: Options, signal_mask: set[int]) -> obje
     return Session(options, program).run(parent)
 
 
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        return HwprofError("hwprof ran out of file descriptors.", "Raise `ulimit -Hn`.")
+    if isinstance(error, HwprofError):
+        return error
+    return RuntimeError(f"hwprof's tracer failed:\n{traceback.format_exc()}")
+
+
 def main() -> None:
     gc.set_threshold(100_000)  # the program would be kept waiting for collections
     parent = Connection(int(sys.argv[1]))
@@ -35,10 +44,8 @@ def main() -> None:
     with contextlib.suppress(EOFError, ConnectionError):  # hwprof has died
         try:
             answer = _record(parent, *parent.recv())
-        except HwprofError as error:
-            answer = error
-        except Exception:
-            answer = RuntimeError(f"hwprof's tracer failed:\n{traceback.format_exc()}")
+        except Exception as error:
+            answer = _explained(error)
         parent.send(answer)
     os._exit(0)  # at once, since that is what lets go of the processes that still run
 

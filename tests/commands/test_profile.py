@@ -147,6 +147,12 @@ def test_a_running_process_is_watched_without_being_written_to():
     assert_clear_error(run_hwprof("profile", "--pid", running.pid), "no process")
 
 
+def test_watching_ends_with_the_process():
+    with subprocess.Popen(["sleep", "2"]) as running:
+        hwprof.profile(pid=running.pid, duration=200, trace=False)
+        assert running.poll() == 0
+
+
 def test_marks_leave_out_the_warm_up():
     script = FIXTURES / "workloads" / "marked.lua"
     result = profile([need("lua5.4"), script, 40 * TURNS], region="measured", counts=True)

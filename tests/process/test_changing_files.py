@@ -62,6 +62,13 @@ def test_a_reader_that_has_gone_does_not_hide_the_programs_status():
     assert (done.returncode, done.stderr) == (3, "")
 
 
+@pytest.mark.parametrize("closing", [">&-", "<&- 2>&-"])
+def test_hwprof_may_start_with_its_streams_closed(closing):
+    count = [*HWPROF, "count", "--format", "json", "sh", "-c", "exit 3"]
+    done = subprocess.run(["sh", "-c", f'"$@" {closing}', "sh", *count], capture_output=True)
+    assert (done.returncode, done.stderr) == (3, b"")
+
+
 def lua_copy(folder, size):
     original, *arguments = lua("fannkuch", size)
     return [shutil.copy(original, folder), *arguments]

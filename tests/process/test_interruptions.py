@@ -130,7 +130,7 @@ def test_a_program_that_stopped_itself_stays_stopped_until_hwprof_is_told_to_end
     hwprof = start(options, ["sh", "-c", "echo $$; kill -STOP $$; echo went on"])
     pid = int(hwprof.stderr.readline())
     time.sleep(0.3)
-    wait_until(lambda: b"\nState:\tt" in procfs.read(pid, "status") or procfs.status(pid).stopped)
+    wait_until(lambda: procfs.status(pid).state in "tT")
     hwprof.terminate()
     assert hwprof.communicate(timeout=60)[1] == ""
     assert hwprof.returncode == 128 + signal.SIGTERM
