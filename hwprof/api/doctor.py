@@ -1,7 +1,6 @@
 """What can be measured here, and how to get more."""
 
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from hwprof.counters.errors import PerfError, kernel_setting
 from hwprof.counters.pmu import core_pmus, identify
 from hwprof.counters.selftest import CHECKS
 from hwprof.record.live import record
+from hwprof.record.machine import this_machine
 from hwprof.record.options import Options
 from hwprof.record.recording import Recording
 from hwprof.record.samples import BRANCH_STACKS, TIME
@@ -78,13 +78,8 @@ def _machine() -> dict[str, object]:
         for pmu in core_pmus()
         for core in [tables.find_core(identify(pmu.cpus), pmu.name)]
     ]
-    return {
-        "cpu": identify().name,
-        "arch": platform.machine(),
-        "kernel": platform.release(),
-        "perf_event_paranoid": kernel_setting("perf_event_paranoid"),
-        "pmus": pmus,
-    }
+    paranoid = kernel_setting("perf_event_paranoid")
+    return {**this_machine(), "perf_event_paranoid": paranoid, "pmus": pmus}
 
 
 def _capabilities(
@@ -97,6 +92,8 @@ def _capabilities(
         why = hardware.missing.get(metric)
         if not why:
             found.append(Capability(metric, "hardware", _describe(metric, hardware, run)))
+        elif metric == "cycles":
+            found.append(Capability(metric, "model", "user time at the measured clock rate", why))
         elif metric in _MODELLED and modelled:
             found.append(Capability(metric, "model", "sampled emulation", why))
         else:

@@ -9,7 +9,9 @@ from hwprof.cli import output, running
 from hwprof.errors import HwprofError
 
 
+@output.options(folded=True)
 def command(
+    destination: output.Output,
     file: Annotated[
         str | None,
         typer.Argument(
@@ -26,12 +28,6 @@ def command(
     ] = None,
     table: running.TableOption = None,
     names: running.NamesOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    everything: output.AllOption = False,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    folded: output.FoldedOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """Show a saved result again, or a perf.data as a profile.
 
@@ -39,7 +35,6 @@ def command(
     """
     from hwprof.api.report import is_recording, report
 
-    destination = output.Output(format, save, force, everything, html=html, folded=folded)
     is_new = file is not None and is_recording(file)
     result = report(file, binary=binary or (), symfs=symfs, table=table, names=names)
     try:

@@ -1,13 +1,10 @@
 """A signal after a stretch of one thread's CPU time."""
 
-import fcntl
 import os
-import struct
 
 from hwprof.counters.attr import Attr, Flag, Software, Type
 from hwprof.counters.event import Event
 
-_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 _CLOCK = Attr(Type.SOFTWARE, Software.CPU_CLOCK, flags=Flag.DISABLED | Flag.USER_ONLY)
 
 
@@ -32,16 +29,11 @@ class Alarm:
         Raises PerfError if the watched thread has gone.
         """
         # The kernel adds up the overflows allowed to an event and cannot take one back, so an
-        # event that was disarmed before it fired would fire twice. A new one starts from none.
+        # event that was set again before it fired would fire twice. A new one starts from none.
         with Event(_CLOCK._replace(sample_period=max(1, int(nanoseconds))), self._tid) as fresh:
             os.dup2(fresh.fd, self.fd, inheritable=False)
-        fcntl.fcntl(self.fd, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, receiver))
-        fcntl.fcntl(self.fd, fcntl.F_SETSIG, signal)
-        fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_ASYNC)
+        self._event.signal_overflows(signal, receiver)
         self._event.enable_for_one_overflow()
-
-    def disarm(self) -> None:
-        self._event.disable()
 
     def close(self) -> None:
         self._event.close()

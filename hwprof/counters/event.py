@@ -10,6 +10,7 @@ from hwprof.counters.attr import Attr, Flag
 from hwprof.counters.errors import refusal
 
 _ENABLE, _DISABLE, _REFRESH, _SET_OUTPUT, _ID = 0x2400, 0x2401, 0x2402, 0x2405, 0x80082407
+_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 
 
 class Reading(NamedTuple):
@@ -46,6 +47,12 @@ class Event:
 
     def disable(self) -> None:
         fcntl.ioctl(self.fd, _DISABLE, 0)
+
+    def signal_overflows(self, signal: int, receiver: int) -> None:
+        """Send `signal` to the thread `receiver`, with `fd` as its `si_fd`."""
+        fcntl.fcntl(self.fd, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, receiver))
+        fcntl.fcntl(self.fd, fcntl.F_SETSIG, signal)
+        fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_ASYNC)
 
     def write_to_ring_of(self, owner: "Event") -> None:
         fcntl.ioctl(self.fd, _SET_OUTPUT, owner.fd)

@@ -55,10 +55,11 @@ def numbers(ranges: str, base: int = 10) -> list[int]:
 
 
 def online_cpus() -> list[int]:
-    try:
-        return numbers(ONLINE.read_text())
-    except OSError:  # a sandbox without /sys
-        return list(range(os.cpu_count() or 1))
+    """A sandbox may hide /sys, and LXC numbers a container's CPUs there from 0."""
+    cpus = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):
+        cpus |= set(numbers(ONLINE.read_text()))
+    return sorted(cpus)
 
 
 def find_pmu(name: str) -> Pmu | None:

@@ -20,6 +20,7 @@ TURNS = 200_000
 _ATTEMPTS = 3  # another program may hold the counters for a moment
 _MOST_IN_CONTROL = 0.25
 _LINE = 64
+_PAGES_APART = 5 * mmap.PAGESIZE + _LINE  # some TLBs hold four neighbours in one entry
 
 
 class Workload(NamedTuple):
@@ -34,9 +35,7 @@ _BRANCHES = Workload("random branch", lambda n: lib.branch_randomly(n, 1))
 _JUMPS = Workload("random jump", lib.jump_randomly)
 _NEAR = Workload("call to one function", lambda n: lib.call_randomly(n, 1, _LINE))
 _LINES = Workload("call into 1 MB of code", lambda n: lib.call_randomly(n, 16384, _LINE))
-_PAGES = Workload(
-    "call into 4,096 pages", lambda n: lib.call_randomly(n, 4096, mmap.PAGESIZE + _LINE)
-)
+_PAGES = Workload("call into 4,096 pages", lambda n: lib.call_randomly(n, 4096, _PAGES_APART))
 
 
 class Check(NamedTuple):

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 import resource
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from hwprof.counters.pmu import core_pmus, online_cpus
 from hwprof.counters.records import Change, Fork
 from hwprof.counters.sampling import Sampler, Source
 from hwprof.counters.spec import Term
+from hwprof.process import procfs
 from hwprof.record.address_space import Locator, present_mappings
 from hwprof.record.samples import BRANCH_STACKS, TIME, Count, PerfData, gap_notes
 from hwprof.record.timeline import REGISTER_MASK, Timeline
@@ -25,11 +25,14 @@ DEFAULT_FREQUENCY = 4000
 # A fixed period, unlike one that the kernel adapts, gives every event the same chance.
 _PERIODS = {
     "cycles": 2_000_003,
-    "instructions": 2_000_003,
+    "instructions": 5_000_011,
     "icache_stall_cycles": 200_003,
     BRANCH_STACKS: 2_000_003,
 }
 _PERIOD_OF_MISSES = 20_011
+_BUSIEST_RATE = 16_000  # samples a second that one event can reach with those periods
+_MOST_EVENTS = 16  # behind all the metrics
+_USUAL_RATE_LIMIT = 100_000
 _LONGEST_TICK = 10_000_000  # a throttled counter stands still until the next one
 
 
@@ -42,7 +45,7 @@ class PerfSession:
     """Measures user code in `pid`, its threads and its children, from its next exec on.
 
     With `attach` it starts at once, on every thread of a running process. With `sample=False` it
-    only counts, and adds top-down slots where the CPU has them. Call `drain` whenever one of
+    only counts, which top-down slots need. Call `drain` whenever one of
     `fds` is readable. Raises PerfError where perf_event_open is denied, and HwprofError for an
     unknown name in `extra_events`.
 
@@ -56,12 +59,13 @@ class PerfSession:
         *,
         attach: bool = False,
         sample: bool = True,
+        metrics: Sequence[str] = METRICS + TOPDOWN,
         frequency: int = DEFAULT_FREQUENCY,
         extra_events: Sequence[str] = (),
         timeline: bool = False,
     ) -> None:
         plan = current_plan()
-        wanted = METRICS if sample else METRICS + TOPDOWN
+        wanted = [metric for metric in metrics if not (sample and metric in TOPDOWN)]
         self.metrics = frozenset(plan.terms).intersection(wanted)
         self.fds: list[int] = []
         self._data = PerfData(
@@ -77,10 +81,11 @@ class PerfSession:
         tids = _threads(pid) if attach else [pid]
         flags = Flag.INHERIT if attach else Flag.INHERIT | Flag.ENABLE_ON_EXEC
         with contextlib.ExitStack() as owned:
-            _allow_descriptors(len(tids) * (len(online_cpus()) * 16 + len(extras)), owned)
+            copies = len(online_cpus()) if sample else 1
+            _allow_descriptors(len(tids) * (copies * _MOST_EVENTS + len(extras)), owned)
             if sample:
                 self._start_sampling(tids, flags, frequency, owned)
-            self._counted |= {name: extras[name] for name in extras if name not in self.metrics}
+            self._counted |= {name: extras[name] for name in extras if name not in METRICS}
             specs = [spec for terms in self._counted.values() for term in terms for spec in term]
             self._counters = owned.enter_context(contextlib.closing(Counters(specs, tids, flags)))
             if not sample and not self._counters.read(CLOCK):
@@ -129,14 +134,16 @@ class PerfSession:
         sampler = owned.enter_context(contextlib.closing(Sampler(self._decoder, tids, flags)))
         self._sampler, self.fds = sampler, [sampler.fd]
         # The kernel lowers its limit where interrupts are slow, and throttles at the limit.
-        limit = kernel_setting("perf_event_max_sample_rate") or 2 * frequency
+        # A throttled counter stops counting too, so the periods keep clear of it.
+        limit = kernel_setting("perf_event_max_sample_rate") or _USUAL_RATE_LIMIT
         frequency = max(1, min(frequency, limit // 2))
+        stretch = max(DEFAULT_FREQUENCY / frequency, _BUSIEST_RATE / limit)
         registers = REGISTER_MASK if timeline else 0
         timer = sampler.add(self._counted.pop(TIME), 10**9 // frequency, registers=registers)
         self._sampled[TIME] = CLOCK.name, timer
         wanted = {**self._counted, BRANCH_STACKS: _branch_terms() if self.metrics else []}
         for key, terms in filter(lambda item: item[1], wanted.items()):
-            period = _PERIODS.get(key, _PERIOD_OF_MISSES) * DEFAULT_FREQUENCY // frequency | 1
+            period = round(_PERIODS.get(key, _PERIOD_OF_MISSES) * stretch) | 1
             # A PMU without an interrupt can still count, and most have no branch stack.
             with contextlib.suppress(PerfError):
                 source = sampler.add(terms, period, branch_stacks=key == BRANCH_STACKS)
@@ -217,7 +224,7 @@ def _branch_terms() -> list[Term]:
 
 def _threads(pid: int) -> list[int]:
     try:
-        return sorted(map(int, os.listdir(f"/proc/{pid}/task")))
+        return sorted(procfs.threads(pid))
     except OSError:
         raise refusal(errno.ESRCH) from None
 

@@ -14,10 +14,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import IO
+from io import BufferedRandom
+from typing import BinaryIO, NamedTuple
 
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
+from hwprof.record.paging import family
 
 PLACEHOLDER = "{binary}"
 KEPT_OUTPUT = 16 << 20
@@ -26,8 +28,8 @@ SHOWN_OUTPUT = 2000
 PADDING_VARIABLE = "HWPROF_PADDING"
 PADDING_LIMIT = 4096
 
-_LITERAL = re.compile(r"""'[^']*'|\\.|"(?:\\.|[^"\\$`])*"|\{binary\}""")
-_SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\[\n]|(?:^|\s)[~#]|^\s*(?:\w+=|exec\s)")
+_LITERAL = re.compile(r"""'[^']*'|\\.|"(?:\\[^$`]|[^"\\$`])*"|\{binary\}""")
+_SHELL_SYNTAX = re.compile(r"""[|&;<>()$`"*?\[\n]|(?:^|\s)[~#]|^\s*(?:\w+=|exec\s)""")
 
 
 def parse_command(command: str | Sequence[StrPath], binary: StrPath | None = None) -> list[str]:
@@ -65,6 +67,39 @@ class Job:
 
     def __str__(self) -> str:
         return shlex.join(self.argv)
+
+
+def check_input(path: StrPath | None) -> None:
+    """Raise unless every run can read `path` from its start."""
+    if path is None or os.path.isfile(path) or os.fspath(path) == os.devnull:
+        return
+    if not os.path.exists(path):
+        raise HwprofError(f"There is no file {path}.", "Check the path.")
+    raise HwprofError(
+        f"{path} is not a regular file, so each run cannot read it from the start.",
+        "Save the input to a file.",
+    )
+
+
+class Streams(NamedTuple):
+    """Files, not pipes: nothing of ours wakes up while the program runs."""
+
+    stdin: BinaryIO
+    stdout: BufferedRandom
+    stderr: BufferedRandom
+
+    def output(self) -> tuple[str, str]:
+        return _read_end(self.stdout), _read_end(self.stderr)
+
+
+@contextlib.contextmanager
+def streams_for(job: Job) -> Iterator[Streams]:
+    with (
+        open(job.stdin or os.devnull, "rb") as stdin,
+        tempfile.TemporaryFile() as stdout,
+        tempfile.TemporaryFile() as stderr,
+    ):
+        yield Streams(stdin, stdout, stderr)
 
 
 @dataclass(frozen=True)
@@ -152,10 +187,9 @@ def timed_run(job: Job, cpu: int | None = None, watch: Callable[[int], None] | N
     """
     padding = random.SystemRandom().randrange(PADDING_LIMIT)
     environment = {**os.environ, PADDING_VARIABLE: "x" * padding}
-    # Files, not pipes: nothing of ours wakes up while the program runs.
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err, _pinned(cpu):
+    with streams_for(job) as streams, _pinned(cpu):
         started = time.perf_counter()
-        child = _start(job, environment, out, err)
+        child = _start(job, environment, streams)
         with _supervised(child, job.timeout):
             if watch:
                 watch(child.pid)
@@ -163,14 +197,25 @@ def timed_run(job: Job, cpu: int | None = None, watch: Callable[[int], None] | N
             wall = time.perf_counter() - started
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
-        stdout, stderr = _read_end(out), _read_end(err)
-        out.seek(0)
-        digest = hashlib.file_digest(out, "sha256").hexdigest()
-    if child.returncode:
-        ending = _describe_end(child.returncode, wall, job.timeout)
-        raise RunFailed(f"`{job}` {ending}.", f"Make it succeed first.{_quote(stdout, stderr)}")
+        check_status(job, child.returncode, streams, wall)
+        stdout, stderr = streams.output()
+        streams.stdout.seek(0)
+        digest = hashlib.file_digest(streams.stdout, "sha256").hexdigest()
     cpu_seconds, faults = usage.ru_utime + usage.ru_stime, usage.ru_minflt + usage.ru_majflt
     return Run(cpu_seconds, wall, usage.ru_stime, faults, padding, digest, stdout, stderr)
+
+
+def check_status(job: Job, status: int, streams: Streams, seconds: float = 0) -> None:
+    """Raise RunFailed, with the output, unless `status` is 0. It is negative for a signal."""
+    if not status:
+        return
+    if status > 0:
+        ending = f"failed with exit status {status}"
+    elif job.timeout is not None and seconds >= job.timeout:
+        ending = f"was stopped after {job.timeout:g} s"
+    else:
+        ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    raise RunFailed(f"`{job}` {ending}.", f"Make it succeed first.{_quote(*streams.output())}")
 
 
 @contextlib.contextmanager
@@ -184,20 +229,17 @@ def _pinned(cpu: int | None) -> Iterator[None]:
         os.sched_setaffinity(0, allowed)
 
 
-def _start(
-    job: Job, environment: dict[str, str], out: IO[bytes], err: IO[bytes]
-) -> "subprocess.Popen[bytes]":
+def _start(job: Job, environment: dict[str, str], streams: Streams) -> "subprocess.Popen[bytes]":
     try:
-        with open(job.stdin or os.devnull, "rb") as stdin:
-            return subprocess.Popen(
-                job.argv,
-                stdin=stdin,
-                stdout=out,
-                stderr=err,
-                cwd=job.cwd,
-                env=environment,
-                process_group=None if job.timeout is None else 0,
-            )
+        return subprocess.Popen(
+            job.argv,
+            stdin=streams.stdin,
+            stdout=streams.stdout,
+            stderr=streams.stderr,
+            cwd=job.cwd,
+            env=environment,
+            process_group=None if job.timeout is None else 0,
+        )
     except OSError as error:
         raise RunFailed(
             f"Cannot run `{job}`: {error.filename}: {error.strerror}.",
@@ -207,11 +249,12 @@ def _start(
 
 @contextlib.contextmanager
 def _supervised(child: "subprocess.Popen[bytes]", timeout: float | None) -> Iterator[None]:
-    """Kill the child when time is up or we are interrupted. Its pid is ours until it is reaped."""
+    """Kill the child and its own when time is up or we are interrupted."""
 
     def kill() -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(child.pid if timeout is None else -child.pid, signal.SIGKILL)
+        for target in list(family(child.pid)) if timeout is None else [-child.pid]:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(target, signal.SIGKILL)
 
     alarm = threading.Timer(timeout or 0, kill)
     if timeout is not None:
@@ -226,17 +269,9 @@ def _supervised(child: "subprocess.Popen[bytes]", timeout: float | None) -> Iter
         alarm.cancel()
 
 
-def _read_end(file: IO[bytes]) -> str:
+def _read_end(file: BinaryIO) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - KEPT_OUTPUT))
     return file.read().decode(errors="backslashreplace")
-
-
-def _describe_end(status: int, wall: float, timeout: float | None) -> str:
-    if status > 0:
-        return f"failed with exit status {status}"
-    if timeout is not None and wall >= timeout:
-        return f"was stopped after {timeout:g} s"
-    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 def _quote(stdout: str, stderr: str) -> str:

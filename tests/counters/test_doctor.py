@@ -9,6 +9,7 @@ import pytest
 from hwprof.counters import errors, plan
 from hwprof.counters.pmu import core_pmus
 from tests.counters.helpers import need_perf_events, stand_in
+from tests.programs import denying
 from tests.support import HWPROF, hwprof_json, run_hwprof
 
 
@@ -16,8 +17,8 @@ def by_name(result):
     return {row["name"]: row for row in result["capabilities"]}
 
 
-def doctor_under(*wrapper):
-    command = [*wrapper, *HWPROF, "doctor", "--format", "json"]
+def doctor_under(denied):
+    command = [*denying(denied), *HWPROF, "doctor", "--format", "json"]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
@@ -48,16 +49,16 @@ def test_a_partial_pmu_is_used_metric_by_metric(tmp_path, monkeypatch):
     assert max(map(len, shown.splitlines())) <= 80
 
 
-def test_without_perf_events_the_tracer_samples(deny):
-    result = doctor_under(deny, "perf")
+def test_without_perf_events_the_tracer_samples():
+    result = doctor_under("perf")
     time = by_name(result)["time"]
     assert time["source"] == "timer"
     assert "seccomp" in time["problem"]
     assert "--cap-add PERFMON" in result["remedies"][0]
 
 
-def test_without_ptrace_there_are_no_counts_and_no_model(deny):
-    found = by_name(doctor_under(deny, "ptrace"))
+def test_without_ptrace_there_are_no_counts_and_no_model():
+    found = by_name(doctor_under("ptrace"))
     for name in ("dispatches", "model"):
         assert found[name]["source"] is None
         assert "SYS_PTRACE" in found[name]["problem"]

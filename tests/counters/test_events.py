@@ -102,6 +102,20 @@ def test_an_unknown_arm_core_gets_what_sysfs_lists(machine):
     assert not codes("indirect_misses")
 
 
+def test_kinds_of_arm_core_need_no_generic_events(machine):
+    listed = ARM | {"events/cpu_cycles": "event=0x0011"}
+    small, big = listed | {"cpus": "0"}, listed | {"cpus": "1", "type": "9"}
+    machine(arm(0xD05), arm(0xD0B), armv8_cortex_a55=small, armv8_cortex_a76=big)
+    assert codes("cycles") == [(8, 0x11), (9, 0x11)]
+
+
+def test_a_cpu_that_a_container_does_not_list_is_still_sampled(tmp_path, monkeypatch):
+    (tmp_path / "online").write_text("0-1\n")
+    monkeypatch.setattr(pmu, "ONLINE", tmp_path / "online")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {4, 5})
+    assert {4, 5} <= set(pmu.online_cpus())
+
+
 def test_each_kind_of_core_gets_its_own_event(machine):
     machine(*[x86("GenuineIntel", 6, 0x97)] * 2, cpu_core=BIG, cpu_atom=SMALL)
     assert codes("indirect_misses") == [(10, 0xEBC5), (4, 0x80C5)]

@@ -17,8 +17,12 @@ from hwprof.counters import sampling
 from hwprof.counters.alarm import Alarm
 from hwprof.counters.errors import PerfError
 from hwprof.counters.plan import METRICS
+from hwprof.counters.pmu import running_on
+from hwprof.record import perf_session
+from hwprof.record.counted import counted_run
 from hwprof.record.perf_session import PerfSession
 from hwprof.record.samples import TIME, UNKNOWN
+from hwprof.record.timed import Job
 from tests.counters.helpers import (
     drain_until_exit,
     measure,
@@ -104,6 +108,7 @@ def test_a_refused_event_is_missing_with_a_reason(known):
 
 def test_a_metric_is_sampled_and_counted_as_the_sum_of_its_events(known, tmp_path, monkeypatch):
     stand_in(monkeypatch, tmp_path, indirect_misses="faults", l1i_misses="faults+minor-faults")
+    monkeypatch.setattr(perf_session, "kernel_setting", lambda name: 100_000)
     data = measure(known, "faults", 30_000, frequency=40_000)
     single, double = data.counts["indirect_misses"].value, data.counts["l1i_misses"].value
     assert 30_000 < single < 30_200
@@ -112,6 +117,26 @@ def test_a_metric_is_sampled_and_counted_as_the_sum_of_its_events(known, tmp_pat
     assert share_in_function(event, known, "faults") == 1
     assert single - os.cpu_count() * event.period / event.samples <= event.period <= single
     assert data.missing["cycles"] == "No stand-in."
+
+
+def test_a_lowered_rate_limit_lengthens_the_periods(known, tmp_path, monkeypatch):
+    stand_in(monkeypatch, tmp_path, indirect_misses="faults")
+    monkeypatch.setattr(perf_session, "kernel_setting", lambda name: 8000)
+    event = measure(known, "faults", 200_000).events["indirect_misses"]
+    assert event.period / event.samples == pytest.approx(40_000, rel=0.01)
+
+
+def test_a_counter_that_failed_its_test_is_not_used_by_name(known, tmp_path, monkeypatch):
+    stand_in(monkeypatch, tmp_path)
+    assert "cycles" not in measure(known, "loop", 1, sample=False, extra_events=["cycles"]).counts
+
+
+def test_counted_runs_see_the_program_and_its_children_and_nothing_of_ours(known):
+    need_perf_events()
+    job = Job(["sh", "-c", f"{known} faults 3000; {known} faults 2000"])
+    with running_on((min(os.sched_getaffinity(0)),)):  # where the kernel swaps inherited events
+        for _ in range(5):
+            assert 5000 < counted_run(job, events=["faults"])[1].counts["faults"].value < 5700
 
 
 def test_attach_follows_threads_that_already_exist(known):
@@ -207,7 +232,6 @@ def test_an_alarm_fires_once_however_often_it_was_set():
     alarm = Alarm(me)
     try:
         alarm.arm(10**9, signal.SIGURG, me)
-        alarm.disarm()
         started = time.thread_time()
         alarm.arm(10_000_000, signal.SIGURG, me)
         while time.thread_time() < (fired[0] + 0.05 if fired else started + 2):
