@@ -75,7 +75,7 @@ def _row(name: str, run: Run, facts: dict[str, Any], by_run: list[float | None])
     if measured := [each for each in by_run if each is not None]:
         value, low, high = mean_interval(measured)
         source = source or ("timer" if name == "wall_seconds" else _source_of_event(name))
-    elif source == "model" and value is not None and run.modelled and name in run.modelled.errors:
+    elif source == "model" and value and run.modelled and name in run.modelled.errors:
         margin = _NORMAL_95 * run.modelled.errors[name] * value
         low, high = value - margin, value + margin
     if value is None:

@@ -1,20 +1,22 @@
 """`hwprof.stat`."""
 
-import os
 import signal
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from hwprof.api.running import Command, analysed_run, check_positive, words_of
 from hwprof.counters.names import parse_event, split_names
-from hwprof.errors import HwprofError
 from hwprof.files import StrPath
-from hwprof.record.options import FULL_PMU, Options
-from hwprof.record.perf_session import hardware_metrics
+from hwprof.record.counted import counted_run
+from hwprof.record.options import Options
+from hwprof.record.paired import Progress
+from hwprof.record.timed import Job, check_input, check_status, streams_for
 from hwprof.result import Result
 
-_OUTPUT_SHOWN = 2000
+if TYPE_CHECKING:
+    from hwprof.analysis.run import Run
+    from hwprof.record.recording import Recording
 
 
 def stat(
@@ -30,52 +32,57 @@ def stat(
     table: str | int | None = None,
     branch_penalty: float | None = None,
     icache_penalty: float | None = None,
-    progress: Callable[[float, str], None] = lambda done, text: None,
+    progress: Progress = lambda done, text: None,
 ) -> Result:
     """Run a program `repeat` times, and give whole-run figures with intervals.
 
     Whatever needs the model or the dispatch hook comes from the first run, and the rest from the
-    others, which nothing disturbs. The arguments are the command line's (docs/stat.md).
+    others, which nothing disturbs. The arguments are the command line's options.
     """
     check_positive(repeat=repeat)
     names = split_names([events] if isinstance(events, str) else events)
     for name in names:
         parse_event(name)
-    if input and not os.path.isfile(input):
-        raise HwprofError(f"{input} is not a file.", "Each run reads it from the start.")
-    first = Options(words_of(command), trace=trace, counts=counts, events=names)
-    plain = replace(first, counts=False, model=False, sample=marks or bool(region))
-    instrumented = counts or (trace is not False and not hardware_metrics() >= FULL_PMU)
-    runs = []
-    for number in range(repeat):
-        progress(number / repeat, f"run {number + 1} of {repeat}")
-        with open(input or os.devnull, "rb") as stdin, tempfile.TemporaryFile() as output:
+    check_input(input)
+    options = Options(words_of(command), trace=trace, counts=counts, events=names)
+    job = Job(options.command, stdin=input)
+
+    def analysed(options: Options) -> "Run":
+        with streams_for(job) as streams:
             run = analysed_run(
-                first if instrumented and not number else plain,
-                {"stdin": stdin, "stdout": output, "stderr": output},
+                options,
+                streams._asdict(),
                 table=table,
                 marks=marks,
                 region=region,
                 branch_penalty=branch_penalty,
                 icache_penalty=icache_penalty,
             )
-            if status := run.recording.exit_status:
-                output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_SHOWN))
-                raise _failure(number, status, output.read().decode(errors="replace").strip())
-        runs.append(run)
+            if number := run.recording.passed_signal:
+                signal.raise_signal(number)
+            check_status(job, run.recording.exit_status or 0, streams)
+        return run
+
+    progress(0, f"run 1 of {repeat}")
+    first, others = analysed(options), []
+    for done in range(1, repeat):
+        progress(done / repeat, f"run {done + 1} of {repeat}")
+        if marks or region:  # only the tracer sees marks
+            others.append(analysed(replace(options, counts=False, model=False)).recording)
+        else:
+            others.append(_undisturbed(job, names, like=first.recording))
 
     from hwprof.analysis.stat import stat_of
 
-    undisturbed = runs[1:] if instrumented else runs
-    return stat_of(runs[0], [run.recording for run in undisturbed], names)
+    return stat_of(first, others, names)
 
 
-def _failure(number: int, status: int, output: str) -> BaseException:
-    if status == -signal.SIGINT:
-        return KeyboardInterrupt()
-    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-    return HwprofError(
-        f"Run {number + 1} {how}.",
-        "Fix the command, or use `hwprof profile`, which reports a failing program too."
-        + (f" Its output ends:\n{output}" if output else ""),
+def _undisturbed(job: Job, events: Sequence[str], like: "Recording") -> "Recording":
+    run, perf = counted_run(job, events=events)
+    return replace(
+        like,
+        perf=perf,
+        user_seconds=run.cpu_seconds - run.system_seconds,
+        system_seconds=run.system_seconds,
+        wall_seconds=run.wall_seconds,
     )

@@ -1,6 +1,5 @@
 """`hwprof stat`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,9 @@ from hwprof.cli import output, running
 SETTINGS = output.TAKES_COMMAND
 
 
+@output.options()
 def command(
+    destination: output.Output,
     words: running.CommandArgument = None,
     repeat: Annotated[
         int, typer.Option("-r", "--repeat", metavar="N", help="How many times to run it.")
@@ -19,9 +20,7 @@ def command(
         list[str] | None,
         typer.Option("-e", "--event", metavar="NAME,...", help="Count these too, by perf's names."),
     ] = None,
-    input: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Each run's standard input.")
-    ] = None,
+    input: running.InputOption = None,
     marks: running.MarksOption = False,
     region: running.RegionOption = None,
     counts: running.CountsOption = None,
@@ -29,10 +28,6 @@ def command(
     table: running.TableOption = None,
     branch_penalty: running.BranchPenaltyOption = None,
     icache_penalty: running.IcachePenaltyOption = None,
-    format: output.FormatOption = output.Format.TABLE,
-    save: output.SaveOption = None,
-    html: output.HtmlOption = None,
-    force: output.ForceOption = False,
 ) -> None:
     """What does the whole run cost, over several runs and with intervals?
 
@@ -40,7 +35,6 @@ def command(
     """
     from hwprof.api.stat import stat
 
-    destination = output.Output(format, save, force, html=html)
     with output.progress("stat") as progress:
         result = stat(
             words or [],

@@ -1,8 +1,10 @@
+import subprocess
+
 import pytest
 
 import hwprof
-from tests.programs import lua
-from tests.support import FIXTURES, assert_clear_error, hwprof_json, need, run_hwprof
+from tests.programs import denying, lua
+from tests.support import FIXTURES, HWPROF, assert_clear_error, hwprof_json, need, run_hwprof
 
 
 def test_figures_come_with_intervals_and_sources():
@@ -31,8 +33,17 @@ def test_marks_are_honoured():
     assert part.totals["cpu_seconds"] > 0.01
 
 
-def test_a_failing_run_stops_it_with_the_output():
-    assert_clear_error(run_hwprof("stat", "sh", "-c", "echo broken; exit 4"), "status 4", "broken")
+@pytest.mark.parametrize("condition", ["true", "[ -e ran ]"], ids=["first", "second"])
+def test_a_failing_run_stops_it_with_the_output(tmp_path, condition):
+    script = f"if {condition}; then echo BROKEN | tr A-Z a-z; exit 4; fi; touch ran"
+    assert_clear_error(run_hwprof("stat", "sh", "-c", script, cwd=tmp_path), "status 4", "broken")
+
+
+def test_times_need_neither_perf_events_nor_ptrace():
+    command = [*denying("perf", "ptrace"), *HWPROF, "stat", "-e", "faults", "true"]
+    shown = subprocess.check_output(command, text=True)
+    assert "cpu_seconds" in shown
+    assert "faults: perf_event_open is blocked" in shown
 
 
 def test_an_unknown_event_is_refused():
