@@ -2,15 +2,15 @@
 
 import os
 import shlex
-import stat
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 
 from hwprof.analysis.compare.report import LABELS, Report
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
 from hwprof.record.machine import this_machine
 from hwprof.record.paired import Progress, Trial, run_trials
-from hwprof.record.timed import PLACEHOLDER, Figure, Job, parse_command
+from hwprof.record.timed import PLACEHOLDER, Figure, Job, check_input, parse_command
 from hwprof.result import Result, load
 
 Command = StrPath | Sequence[StrPath | int] | Result
@@ -50,7 +50,8 @@ def compare(
         return report.result(fail_if_slower, machine=None)
     builds, workloads = _plan([_as_command(each) for each in commands], binaries)
     report = Report(builds, list(workloads), tolerance, figure)
-    _check_input(input)
+    _check_programs(workloads.values())
+    check_input(input)
     trials = [Trial([Job(argv, stdin=input) for argv in row], figure) for row in workloads.values()]
     budget = budget or SECONDS_PER_COMPARISON * len(trials) * (len(builds) - 1)
     run_trials(trials, budget, tolerance, progress)
@@ -105,16 +106,15 @@ def _check_limits(budget: float | None, tolerance: float, fail_if_slower: float 
         raise HwprofError(f"The gate is at {fail_if_slower:.0%}.", "Give a limit such as 2%.")
 
 
-def _check_input(path: StrPath | None) -> None:
-    try:
-        mode = stat.S_IFREG if path is None else os.stat(path).st_mode
-    except OSError as error:
-        raise HwprofError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    if not stat.S_ISREG(mode) and os.fspath(path or "") != os.devnull:
-        raise HwprofError(
-            f"{path} is not a regular file, so each run cannot read it from the start.",
-            "Save the input to a file.",
-        )
+def _check_programs(workloads: Iterable[list[list[str]]]) -> None:
+    """Before anything runs: the words of an unquoted command would each be run by themselves."""
+    for program in dict.fromkeys(argv[0] for row in workloads for argv in row):
+        if not shutil.which(program):
+            raise HwprofError(
+                f"{program} is not a program that can be run.",
+                "Check its path (one in this folder needs ./), and put each whole command in "
+                "quotes, like 'lua x.lua'.",
+            )
 
 
 def _as_command(command: Command) -> str | list[str]:

@@ -1,7 +1,7 @@
 """The instrumented runs that explain a comparison. They start only when the timing is over."""
 
 import contextlib
-import os
+import math
 import shutil
 import signal
 from collections.abc import Iterator, Sequence
@@ -16,17 +16,20 @@ from hwprof.analysis.places import places_of
 from hwprof.analysis.profile import profile_of
 from hwprof.analysis.run import Run
 from hwprof.api.audit import audit
-from hwprof.counters.plan import TOPDOWN, current_plan
+from hwprof.counters.plan import TOPDOWN
 from hwprof.errors import HwprofError
+from hwprof.record.counted import counted_run
 from hwprof.record.live import record
 from hwprof.record.options import Options
 from hwprof.record.paired import Progress, Trial
+from hwprof.record.perf_session import hardware_metrics
 from hwprof.record.recording import Recording
-from hwprof.record.timed import Job
+from hwprof.record.timed import Job, check_status, streams_for
 from hwprof.result import Result
 
 # Many short bursts follow a program's phases better than a few long ones, at the same cost.
-_EFFORT, _BURST_BLOCKS = 2, 60_000
+_MODELLING = Options(counts=True, model=True, sample=False, effort=2, burst_blocks=60_000)
+_MOST_MODELLED_RUNS = 3
 
 
 def explain_trials(report: Report, trials: Sequence[Trial], progress: Progress | None) -> None:
@@ -89,24 +92,17 @@ def _noting_failure(report: Report, build: int) -> Iterator[None]:
 
 
 def _record(job: Job, options: Options) -> Recording:
-    with open(job.stdin or os.devnull, "rb") as stdin, open(os.devnull, "wb") as sink:
-        options = replace(options, command=list(job.argv))
-        recording = record(options, stdin=stdin, stdout=sink, stderr=sink)
-    if recording.exit_status in (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP):
-        raise KeyboardInterrupt
-    if recording.exit_status:
-        raise HwprofError(
-            f"It ended with status {recording.exit_status}.", "`hwprof profile` shows its output."
-        )
+    with streams_for(job) as streams:
+        recording = record(replace(options, command=list(job.argv)), **streams._asdict())
+        if recording.passed_signal:
+            signal.raise_signal(recording.passed_signal)
+        check_status(job, recording.exit_status or 0, streams)
     return recording
 
 
 def gather(job: Job, cpu_seconds: float, system_seconds: float) -> Evidence:
     """One run gives counts and the model, and an undisturbed one samples and counters."""
-    counted = _record(
-        job,
-        Options(counts=True, model=True, sample=False, effort=_EFFORT, burst_blocks=_BURST_BLOCKS),
-    )
+    counted = _record(job, _MODELLING)
     sampled = _record(job, Options(counts=False, model=False))
     recording = replace(
         sampled,
@@ -117,16 +113,28 @@ def gather(job: Job, cpu_seconds: float, system_seconds: float) -> Evidence:
     )
     if counted.dispatches:
         recording.missing.pop("dispatches", None)
+    # With every event on, the kernel takes turns, and a scaled count can be off by some percent.
+    if in_hardware := "instructions" in hardware_metrics():
+        recording.perf.counts |= counted_run(job, ("instructions", *TOPDOWN))[1].counts
+    topdown = explain.topdown_shares({name: n.value for name, n in recording.perf.counts.items()})
     run = Run(recording, places_of(recording))
-    profile, code = profile_of(run), HotCode(run)
-    return Evidence(profile, cpu_seconds, system_seconds, code, _audit(run), _topdown(job))
+    profile, code, unseen = profile_of(run), HotCode(run), work.unseen_error(run)
+    modelled = None if in_hardware else _instructions(job, run, unseen)
+    return Evidence(
+        profile, cpu_seconds, system_seconds, code, _audit(run), topdown, modelled, unseen
+    )
 
 
-def _topdown(job: Job) -> dict[str, float]:
-    if not current_plan().terms.keys() >= set(TOPDOWN):
-        return {}
-    counts = _record(job, Options(counts=False, model=False, sample=False)).perf.counts
-    return explain.topdown_shares({name: counts[name].value for name in TOPDOWN if name in counts})
+def _instructions(job: Job, run: Run, unseen_error: float) -> work.Estimate | None:
+    """Where pairing cannot narrow a rough figure, as with a busy collector, more runs do."""
+    found: list[work.Estimate] = []
+    while estimate := work.modelled_instructions(run):
+        found.append(estimate)
+        rough = min(work.mean_of(found).error, unseen_error) > work.WANTED_ERROR
+        if not rough or len(found) == _MOST_MODELLED_RUNS:
+            break
+        run = Run(_record(job, _MODELLING), run.places)
+    return work.mean_of(found) if found else None
 
 
 def _audit(run: Run) -> Result | None:
@@ -139,11 +147,12 @@ def _audit(run: Run) -> Result | None:
 
 
 def _needs_pairing(old: Evidence, new: Evidence) -> bool:
-    totals = old.instructions, new.instructions
-    rough = any(total and total.error > work.WANTED_ERROR for total in totals)
-    if not (rough and old.dispatches and new.dispatches):
+    if not (old.instructions and new.instructions and old.dispatches and new.dispatches):
         return False
-    return abs(new.dispatches / old.dispatches - 1) <= work.PAIRABLE_DISPATCHES
+    errors = old.instructions.error, new.instructions.error
+    helps = max(old.unseen_error, new.unseen_error) < math.hypot(*errors)
+    alike = abs(new.dispatches / old.dispatches - 1) <= work.PAIRABLE_DISPATCHES
+    return max(errors) > work.WANTED_ERROR and helps and alike
 
 
 def measure_stretches(

@@ -1,21 +1,10 @@
-"""hwprof compare"""
+"""`hwprof compare`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hwprof.cli.output import (
-    AllOption,
-    ForceOption,
-    Format,
-    FormatOption,
-    HtmlOption,
-    Output,
-    SaveOption,
-    progress,
-    warn,
-)
+from hwprof.cli import output, running
 
 
 def _percentage(text: str) -> float:
@@ -28,7 +17,9 @@ def _percentage(text: str) -> float:
     return number / 100
 
 
+@output.options()
 def command(
+    destination: output.Output,
     commands: Annotated[
         list[str],
         typer.Argument(
@@ -57,17 +48,12 @@ def command(
     higher_is_better: Annotated[
         bool, typer.Option("--higher-is-better", help="The metric is a score, not a time.")
     ] = False,
-    input: Annotated[Path | None, typer.Option(metavar="FILE", help="Each run's stdin.")] = None,
+    input: running.InputOption = None,
     fail_if_slower: Annotated[
         float | None,
         typer.Option(parser=_percentage, metavar="PERCENT", help="Exit with 1 if slower by more."),
     ] = None,
     explain: Annotated[bool, typer.Option(help="Profile each build to find the cause.")] = True,
-    format: FormatOption = Format.TABLE,
-    save: SaveOption = None,
-    html: HtmlOption = None,
-    force: ForceOption = False,
-    everything: AllOption = False,
 ) -> None:
     """Is this build slower, is that real, and why?
 
@@ -77,8 +63,7 @@ def command(
     """
     from hwprof.api.compare import TOLERANCE, compare
 
-    output = Output(format, save, force, everything, html=html)
-    with progress("Comparing:") as update:
+    with output.progress("Comparing:") as update:
         result = compare(
             commands,
             binaries=binary or (),
@@ -92,7 +77,7 @@ def command(
             explain=explain,
             progress=update,
         )
-    output.show(result)
+    destination.show(result)
     if result.gate and result.gate["failed"]:
-        warn(result.gate["message"])
+        output.warn(result.gate["message"])
         raise typer.Exit(1)

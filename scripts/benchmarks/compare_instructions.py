@@ -1,24 +1,19 @@
 """The ratio of two Lua builds' instructions, from compare and from Cachegrind.
 
+Both are timed too, each finding instructions, mispredictions and cache misses.
 HWPROF_BENCH_CASES is a pattern that picks cases, so that the work can be done in pieces.
 """
 
 import os
 import re
-import subprocess
 import time
 
 import hwprof
 from benchmarks._common import FIXTURES, target
 from benchmarks._compare_builds import REPLICATED, builds
+from tests.cachegrind import BRANCHES, CACHES, cachegrind
 
 WORKLOADS = "fannkuch", "nbody", "fasta", "binarytrees", "objects", "mixed"
-
-
-def cachegrind(command):
-    options = "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"
-    done = subprocess.run(["valgrind", *options, *command], capture_output=True, text=True)
-    return int(re.search(r"I\s+refs:\s+([\d,]+)", done.stderr)[1].replace(",", ""))
 
 
 def main():
@@ -33,7 +28,7 @@ def main():
             started = time.perf_counter()
             rows = hwprof.compare(commands, budget=0.01).rows("timings")
             ours, started = time.perf_counter() - started, time.perf_counter()
-            exact = [cachegrind(command) for command in commands]
+            exact = [cachegrind(command, *CACHES, *BRANCHES)["Ir"] for command in commands]
             print(f"       {name}: {ours:.1f} s, Cachegrind {time.perf_counter() - started:.1f} s")
             each = [count / row["dispatches"] for count, row in zip(exact, rows, strict=True)]
             for build, label in (1, "replicated"), (2, "clang"):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from dataclasses import replace
 from functools import cache
 
@@ -11,13 +10,16 @@ import pytest
 from hwprof.analysis.compare import explain, work
 from hwprof.analysis.compare.report import Report
 from hwprof.api.compare_evidence import gather, measure_stretches, with_equal_paths
-from hwprof.counters.plan import denial
+from hwprof.counters.plan import TOPDOWN
 from hwprof.record.timed import Figure, Job
+from tests.cachegrind import cachegrind
+from tests.counters.helpers import need_perf_events, stand_in
+from tests.programs import lua, x86_only
 from tests.support import FIXTURES, need
 from tests.vms import build_vm, compile_source
 
 THREADED = "-O2 -fno-crossjumping -fno-gcse"
-pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="the model is x86-64's")
+pytestmark = x86_only
 
 
 def planted(flags=""):
@@ -132,30 +134,40 @@ def test_a_spilled_program_counter_shows_as_stack_accesses():
     assert before < 0.05 < 2 <= after
 
 
-def cachegrind_instructions(job):
-    options = "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"
-    done = subprocess.run([need("valgrind"), *options, *job.argv], capture_output=True, text=True)
-    return int(re.search(r"I\s+refs:\s+([\d,]+)", done.stderr)[1].replace(",", ""))
+def test_a_busy_collector_leaves_the_instructions_in_little_doubt():
+    command = lua("binarytrees", 13)
+    found = gather(Job(command), cpu_seconds=1, system_seconds=0).instructions
+    assert found.error < 0.02  # the bursts' plain spread is 5%
+    assert found.value == pytest.approx(cachegrind(command)["Ir"], rel=0.05)
+
+
+def test_counted_instructions_and_slots_come_from_a_run_of_their_own(tmp_path, monkeypatch):
+    slots = dict.fromkeys(TOPDOWN, "faults")
+    stand_in(monkeypatch, tmp_path, instructions="faults", **slots)
+    found = gather(Job([str(planted()), "copy", "1000"]), cpu_seconds=1, system_seconds=0)
+    assert found.profile.sources["instructions"] == "hardware"
+    assert 20 < found.instructions.value < 2000
+    assert list(found.topdown.values()) == [0.25] * 4
 
 
 def test_stretches_give_cachegrinds_ratio():
+    need_perf_events()
     programs = [build_vm(flags=THREADED), build_vm("switch")]
     jobs = [Job([str(program), "mixed", "500000"]) for program in programs]
     builds = [evidence(program, "mixed 500000") for program in programs]
     found = [
         measure_stretches(job, each, builds[0]) for job, each in zip(jobs, builds, strict=True)
     ]
-    if denial():
-        pytest.skip("perf_event_open is denied, so threads cannot be stopped precisely")
-    old, new = map(cachegrind_instructions, jobs)
+    old, new = (cachegrind(job.argv)["Ir"] for job in jobs)
     assert work.paired_ratio(*found).value == pytest.approx(new / old, rel=0.01)
 
 
 def test_stretches_are_found_behind_a_shell():
+    need_perf_events()
     job = Job(["sh", "-c", f"{build_vm(flags=THREADED)} arith 5000000; true"])
     build = evidence(build_vm(flags=THREADED), "arith 5000000")
     stretches = measure_stretches(job, build, build)
-    assert len(stretches.cells) > len(stretches.starts) or denial()
+    assert len(stretches.cells) > len(stretches.starts)
 
 
 def test_padded_paths_are_equally_long_and_name_the_same_programs():

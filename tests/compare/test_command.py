@@ -114,6 +114,7 @@ def test_saved_profiles(tmp_path):
     [
         (["true"], "nothing to compare"),
         (["true", "no-such-program x"], "no-such-program"),
+        (["sh", "script.sh"], "in quotes"),
         (["true", "echo it broke; false"], "ended with:\nit broke"),
         (["{binary} x", "true"], "--binary"),
         (["--binary", "a", "--binary", "b", "true"], "has no {binary}"),

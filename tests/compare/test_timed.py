@@ -1,4 +1,6 @@
 import os
+import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -7,6 +9,21 @@ import pytest
 
 from hwprof import HwprofError
 from hwprof.record.timed import Figure, Job, RunFailed, current_cpu, parse_command, timed_run
+from tests.support import HWPROF
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def has_ended(pid):
+    try:
+        return not Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return True
 
 
 def shell(script, cpu=None, **options):
@@ -33,6 +50,10 @@ def test_shell_syntax_works_and_the_binary_stays_one_word(text, tmp_path):
     program = tmp_path / "odd; $name"
     program.symlink_to("/bin/echo")
     assert timed_run(Job(parse_command(text, program))).stdout == "a\n"
+
+
+def test_escapes_in_double_quotes_mean_what_they_do_to_a_shell():
+    assert timed_run(Job(parse_command(r'echo "\$x \"y\""'))).stdout == '$x "y"\n'
 
 
 @pytest.mark.parametrize("text", ["", "  ", "lua 'x"])
@@ -70,10 +91,31 @@ def test_failures_show_the_output(script, words):
 def test_a_timeout_ends_the_children_too(tmp_path):
     with pytest.raises(RunFailed, match="stopped after 1 s"):
         shell("sleep 60 & echo $! > pid; wait", cwd=tmp_path, timeout=1)
-    command_line = Path("/proc", (tmp_path / "pid").read_text().strip(), "cmdline")
-    deadline = time.monotonic() + 20
-    while command_line.exists() and command_line.read_bytes():
-        assert time.monotonic() < deadline
+    wait_until(lambda: has_ended(int((tmp_path / "pid").read_text())))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("command", "stalling_run"), [("stat", 1), ("stat", 2), ("compare", 9)])
+def test_a_signal_ends_the_runs_even_if_the_program_handles_it(
+    tmp_path, command, stalling_run, number
+):
+    """Run 1 of `stat` and run 9 of `compare` are traced."""
+    script = f"""
+        echo >> runs; [ $(wc -l < runs) = {stalling_run} ] || exit 0
+        trap 'kill $!; exit 0' INT TERM
+        sleep 60 & echo $! > new; mv new pid; wait
+    """
+    arguments = ["sh", "-c", script] if command == "stat" else ["--budget=1e-9", script, script]
+    with subprocess.Popen(
+        [*HWPROF, command, *arguments],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as hwprof:
+        wait_until((tmp_path / "pid").exists)
+        hwprof.send_signal(number)
+    assert hwprof.returncode == 128 + number
+    assert len((tmp_path / "runs").read_text()) == stalling_run
+    wait_until(lambda: has_ended(int((tmp_path / "pid").read_text())))
 
 
 def test_the_metric_is_the_last_match():

@@ -35,6 +35,8 @@ class Evidence:
     code: HotCode | None = None
     audit: Result | None = None
     topdown: dict[str, float] = field(default_factory=dict)  # shares of the issue slots
+    modelled_instructions: Estimate | None = None  # closer than the profile's figure
+    unseen_error: float = 0  # see work.unseen_error
     # For counts: a build that ran for a fixed time is scaled to the baseline's amount of work.
     scale: float = 1
 
@@ -64,17 +66,15 @@ class Evidence:
 
     @property
     def instructions(self) -> Estimate | None:
-        total, source = (
-            self.profile.totals["instructions"],
-            self.profile.sources.get("instructions"),
-        )
-        if not total:
+        if not (total := self.profile.totals["instructions"]):
             return None
+        source = self.profile.sources["instructions"]
         error = _ASSUMED_INSTRUCTION_ERROR[source]
-        if source == "model" and self.code and self.code.run.modelled:
+        if source == "model" and self.modelled_instructions:
+            total, error = self.modelled_instructions
+        elif source == "model" and self.code and self.code.run.modelled:
             # Without dispatch counts, the total also rests on how well the bursts were timed.
-            least = _ASSUMED_INSTRUCTION_ERROR["hardware"] if self.dispatches else 2 * error
-            error = max(least, self.code.run.modelled.errors["instructions"])
+            error = max(2 * error, self.code.run.modelled.errors["instructions"])
         return Estimate(total * self.scale, error)
 
     def misses(self, kind: str) -> Misses | None:

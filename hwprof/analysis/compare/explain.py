@@ -106,8 +106,8 @@ def _on_the_same_footing(report: Report, row: Row, old: Evidence, new: Evidence)
 def _instruction_ratio(old: Evidence, new: Evidence, paired: Estimate | None) -> Estimate | None:
     if not (old.instructions and new.instructions):
         return None
-    if paired and old.code and new.code and old.dispatches and new.dispatches:
-        unseen = max(work.outside_dispatch(each.code.run) for each in (old, new) if each.code)
+    if paired and old.dispatches and new.dispatches:
+        unseen = max(old.unseen_error, new.unseen_error)
         paired = work.for_whole_runs(paired, new.scale * new.dispatches / old.dispatches, unseen)
     return work.best_ratio(old.instructions, new.instructions, paired)
 

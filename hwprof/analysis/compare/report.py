@@ -55,7 +55,7 @@ class Report:
         return next(row for row in self.rows[table] if (row["build"], row["workload"]) == key)
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
+        if not any(text in note for note in self.notes):
             self.notes.append(text)
 
     def add_trials(self, trials: Sequence[Trial]) -> None:

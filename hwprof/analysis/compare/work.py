@@ -3,10 +3,12 @@
 import math
 import random
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from hwprof.analysis.modelled import WARM_UP
 from hwprof.analysis.run import Run
 from hwprof.analysis.weights import ratio_error
 from hwprof.model.tally import COLUMNS
@@ -14,11 +16,12 @@ from hwprof.record.stretches import StretchPlan
 
 # Start-up varies by some dispatches from run to run, with paths and hash seeds.
 SAME_DISPATCHES = 0.002
-WANTED_ERROR = 0.003
+WANTED_ERROR = 0.0035
 PAIRABLE_DISPATCHES = 0.01
 _STRETCHES, _CELLS, _STRETCH_INSTRUCTIONS, _FEWEST_STRETCHES = 200, 16, 300_000, 30
 _TRIMMED = 3  # stretches at each end
 _LEAST_ERROR = 0.002
+_LEAST_WITNESSES, _MOST_LEVERAGE = 4, 0.8
 _UNSEEN_ERROR = 0.05  # of the ratio, within calls too long for a stretch to span
 
 
@@ -47,6 +50,42 @@ def same_dispatches(old: Counter[str], new: Counter[str]) -> bool:
     if len(old.keys() & new.keys()) < len(old) / 2:
         return abs(new.total() - old.total()) <= limit
     return max((old - new).total(), (new - old).total()) <= limit
+
+
+def modelled_instructions(run: Run) -> Estimate | None:
+    """The model's total, in doubt only as far as the hook's exact counts do not predict it.
+
+    The bursts are weighted to match those counts, and most handlers, like a collector's own
+    switches, run much the same instructions every time.
+    """
+    from scipy.optimize import nnls
+
+    modelled, layout, model = run.modelled, run.layout, run.recording.model
+    if not (modelled and layout and model and run.dispatches):
+        return None
+    sizes = np.where(layout.is_stub, 0, model.blocks["instructions"])
+    rows = []
+    for burst, weight in modelled.weights:
+        trace = (whole := burst.trace)[len(whole) // WARM_UP + 1 :]
+        rows.append(weight * np.append(layout.count_stubs(trace), sizes.take(trace).sum()))
+    stubs, work = np.array(rows)[:, :-1], np.array(rows)[:, -1]
+    seen = np.count_nonzero(stubs, axis=0) >= _LEAST_WITNESSES
+    total, error = modelled.totals["instructions"], modelled.errors["instructions"]
+    if not seen.any():
+        return Estimate(total, max(_LEAST_ERROR, error))
+    stubs, exact = stubs[:, seen], layout.exact_stubs[seen]
+    each = nnls(stubs, work, maxiter=100 * len(exact))[0]
+    mismatch = each @ (exact - stubs.sum(axis=0))
+    # A burst pulls the fit towards itself, so it is judged by the fit to the others.
+    leverage = np.square(np.linalg.qr(stubs[:, each > 0])[0]).sum(axis=1)
+    residuals = (work - stubs @ each) / (1 - leverage.clip(0, _MOST_LEVERAGE))
+    error = min(error, math.hypot(*residuals, mismatch) / total)
+    return Estimate(total, max(_LEAST_ERROR, error))
+
+
+def mean_of(estimates: Sequence[Estimate]) -> Estimate:
+    values, errors = zip(*estimates, strict=True)
+    return Estimate(sum(values) / len(values), math.hypot(*errors) / len(errors))
 
 
 def plan_stretches(run: Run, baseline: Run) -> StretchPlan | None:
@@ -100,22 +139,22 @@ def paired_ratio(old: Stretches | None, new: Stretches | None) -> Estimate | Non
     return Estimate(ratio, max(_LEAST_ERROR, error))
 
 
-def outside_dispatch(run: Run) -> float:
-    """The share of the instructions in calls that outlast a whole burst."""
+def unseen_error(run: Run) -> float:
+    """What stretches must leave in doubt: they cannot span calls that outlast a whole burst."""
     if not (run.modelled and run.layout and run.recording.model):
-        return 1
+        return _UNSEEN_ERROR
     sizes, enters = run.recording.model.blocks["instructions"], run.layout.enters >= 0
     unseen = sum(
         weight * int(sizes.take(trace).sum())
         for burst, weight in run.modelled.weights
         if not enters.take(trace := burst.trace).any()
     )
-    return min(1, unseen / run.modelled.totals["instructions"])
+    return _UNSEEN_ERROR * min(1, unseen / run.modelled.totals["instructions"])
 
 
 def for_whole_runs(paired: Estimate, dispatch_ratio: float, unseen: float) -> Estimate:
     """Allow for what no stretch saw: long calls, and dispatches that only one build made."""
-    error = math.hypot(paired.error, unseen * _UNSEEN_ERROR, dispatch_ratio - 1)
+    error = math.hypot(paired.error, unseen, dispatch_ratio - 1)
     return Estimate(paired.value * dispatch_ratio, error)
 
 
