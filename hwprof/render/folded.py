@@ -7,7 +7,7 @@ from hwprof.errors import HwprofError
 from hwprof.render.document import printable
 from hwprof.result import Result
 
-_UNATTRIBUTED = "(no opcode)"
+_UNATTRIBUTED, _UNSAMPLED = "(no opcode)", "(not sampled)"
 
 
 def folded(result: Result) -> str:
@@ -17,12 +17,11 @@ def folded(result: Result) -> str:
             f"Folded stacks are made from a profile, and this is a {result.kind} result.",
             "Leave out --folded.",
         )
-    if "time_pct" not in result.sources:
-        raise HwprofError("This profile has no times to fold.", result.missing.get("time_pct", ""))
+    stacks = _stacks(result) if "time_pct" in result.sources else {(_UNSAMPLED,): 100}
     scale = (result.totals["cpu_seconds"] or 1) * 1e6 / 100
     return "".join(
         f"{';'.join(map(_frame, stack))} {weight}\n"
-        for stack, share in sorted(_stacks(result).items())
+        for stack, share in sorted(stacks.items())
         if (weight := round(share * scale)) > 0
     )
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, TextIO
 
 from hwprof.errors import HwprofError
-from hwprof.render.document import Block, Document, Grid, Paragraph
+from hwprof.render.document import Block, Document, Grid, Paragraph, printable
 from hwprof.result import Result, Table
 
 # Thousands of rows that pages are drawn from. JSON has them with --all.
@@ -56,7 +56,7 @@ def _write_csv(table: Table, out: TextIO) -> None:
 
 
 def _csv_cell(value: Any) -> Any:
-    # A spreadsheet would run such text as a formula.
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"
+    if isinstance(value, str):
+        is_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet
+        return "'" * is_formula + printable(value)
     return json.dumps(value) if isinstance(value, list | dict) else value

@@ -1,6 +1,7 @@
 """A document on a terminal, or as plain text in a pipe."""
 
 import os
+from dataclasses import replace
 from typing import TextIO
 
 from rich.console import Console
@@ -8,7 +9,7 @@ from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
-from hwprof.render.document import Block, Grid, Listing, Paragraph, printable
+from hwprof.render.document import Block, Column, Grid, Listing, Paragraph, printable
 
 _NARROWEST_TEXT = 12
 
@@ -41,15 +42,28 @@ def _print(console: Console, block: Block) -> None:
     if isinstance(block, Listing):
         console.print(Text("\n".join(map(printable, block.lines))), soft_wrap=True)
     else:
-        options = console.options.update_width(max(console.width, _least_width(block)))
-        console.print(Segments(console.render(_table(block), options)), crop=False)
+        grid = _without_spare_columns(block, console.width)
+        options = console.options.update_width(max(console.width, _least_width(grid)))
+        console.print(Segments(console.render(_table(grid), options)), crop=False)
+
+
+def _width(grid: Grid, column: Column) -> int:
+    return max(map(len, [column.heading, *map(column.cell, grid.rows)]))
+
+
+def _without_spare_columns(grid: Grid, room: int) -> Grid:
+    kept = list(grid.columns)
+    for column in reversed(grid.columns):
+        if column.spare and sum(1 + _width(grid, each) for each in kept) - 1 > room:
+            kept.remove(column)
+    return replace(grid, columns=kept)
 
 
 def _least_width(grid: Grid) -> int:
     """With less, rich would cut numbers and drop names. Better that the terminal wraps."""
     total = -1
     for column in grid.columns:
-        widest = max(map(len, [column.heading, *map(column.cell, grid.rows)]))
+        widest = _width(grid, column)
         total += 1 + (widest if column.format else min(widest, _NARROWEST_TEXT))
     return total
 

@@ -3,16 +3,16 @@
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from unittest import mock
 
 import hwprof
-from benchmarks._common import HWPROF, ROOT, side_by_side, target
+from benchmarks._common import HWPROF, side_by_side, target
 from hwprof.analysis import profile
 from hwprof.api.profile import DEMO
+from tests.render.chromium import Browser
 
 _OPENED = """
     requestAnimationFrame(() => setTimeout(() => arguments[0](performance.now())));
@@ -54,9 +54,6 @@ def _page(name, result, folder, browser):
 
 
 def main():
-    sys.path.append(str(ROOT))
-    from tests.render.chromium import Browser
-
     result, seconds = _profile()
     target("keeping CPython's code adds under 0.15 s", f"{seconds:.3f} s", seconds < 0.15)
     browser = Browser(shutil.which("chromium"), shutil.which("chromedriver"))

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 import hwprof
 from hwprof.render.formats import write
-from tests.render.examples import AWKWARD, AWKWARD_SHOWN, awkward_profile, profile
+from tests.render.examples import AWKWARD_SHOWN, awkward_profile, profile
 from tests.support import assert_clear_error, need, run_hwprof
 
 
@@ -53,6 +53,13 @@ def test_an_awkward_name_is_one_frame(tmp_path):
     assert any("alert(1)" in name and name.endswith("12") for name in names)
 
 
+def test_a_run_too_short_to_sample_is_one_frame(tmp_path):
+    result = hwprof.profile(["true"], trace=False)
+    hwprof.save_folded(result, tmp_path / "f")
+    microseconds = round(result.totals["cpu_seconds"] * 1e6)
+    assert dict(flame_graph(tmp_path / "f"))["(not sampled)"] == pytest.approx(microseconds, abs=1)
+
+
 def test_only_a_profile_can_be_folded(tmp_path):
     hwprof.audit(need("lua5.4")).save(tmp_path / "saved")
     assert_clear_error(
@@ -80,7 +87,7 @@ def test_a_notebook_shows_the_answer_charts_and_tables(browser, tmp_path):
 
 def test_a_name_is_no_formula_in_csv():
     rows = csv.DictReader(io.StringIO(written(awkward_profile(), "csv")))
-    assert f"'{AWKWARD}" in [row["name"] for row in rows]
+    assert f"'{AWKWARD_SHOWN}" in [row["name"] for row in rows]
 
 
 def test_a_name_is_no_markup_in_markdown():

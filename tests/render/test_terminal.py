@@ -17,6 +17,8 @@ from typer.testing import CliRunner
 
 from hwprof.cli.app import COMMANDS, build_app
 from hwprof.cli.lab import EXPERIMENTS
+from hwprof.render import numbers
+from hwprof.render.exports import plain_text
 from tests.render.examples import awkward_profile, copied, profile
 from tests.support import HWPROF, need, run_hwprof
 
@@ -66,8 +68,19 @@ def test_neither_a_long_name_nor_a_narrow_terminal_cuts_a_number(tmp_path, colum
     row["name"] = "LONG_" * 30
     result.save(tmp_path / "saved")
     words = on_terminal(["report", tmp_path / "saved"], columns, NO_COLOR="1").split()
-    assert {f"{row['address']:#x}", f"{row['time_pct']:.1f}%"} <= set(words)
+    assert {numbers.count(row["dispatches"]), f"{row['time_pct']:.1f}%"} <= set(words)
     assert any(word.startswith("LONG_") for word in words)
+
+
+def test_a_long_opcode_name_stays_whole_in_80_columns(tmp_path):
+    result = copied(profile())
+    row = next(row for row in result.rows("opcodes") if row["address"])
+    address = f"{row['address']:#x}"
+    assert address in plain_text(result)
+    row["name"] = "CALL_NO_KW_METHOD_DESCRIPTOR_NOARGS"
+    assert row["name"] in plain_text(result)
+    result.save(tmp_path / "saved")
+    assert {row["name"], address} <= set(on_terminal(["report", tmp_path / "saved"], 100).split())
 
 
 def test_a_terminal_that_lacks_a_character_gets_its_escape(saved):

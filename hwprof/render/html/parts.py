@@ -1,7 +1,6 @@
 """What a page has beyond the blocks of a terminal report."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -90,14 +89,3 @@ def split_answer(viewed: Sequence[Block]) -> tuple[Sequence[Block], Sequence[Blo
 def after_answer(viewed: Sequence[Block], added: Iterable[Part]) -> list[Part]:
     answer, evidence = split_answer(viewed)
     return [*answer, *added, *evidence]
-
-
-def filled(columns: Iterable[Column], rows: Sequence[Row]) -> list[Column]:
-    return [c for c in columns if any(row.get(c.key) is not None for row in rows)]
-
-
-def grouped(rows: Iterable[Row], key: str) -> dict[Hashable, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row[key]].append(row)
-    return dict(groups)

@@ -1,7 +1,7 @@
 """The whole-run part of a report, which `profile` and `stat` share."""
 
 from hwprof.render import numbers
-from hwprof.render.document import Column, Grid, Paragraph
+from hwprof.render.document import Column, Grid, Paragraph, filled
 from hwprof.result import Result, Row
 
 _COLUMNS = [
@@ -57,4 +57,4 @@ def lost_time(result: Result) -> list[Grid]:
         for key in "misses", "rate":
             known = everything[key] is not None and conditionals[key] is not None
             others[key] = max(0, everything[key] - conditionals[key]) if known else None
-    return [Grid("", _COLUMNS, rows)] if any(each["source"] for each in rows) else []
+    return [Grid("", filled(_COLUMNS, rows), rows)] if any(r["source"] for r in rows) else []

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hwprof.render import numbers
-from hwprof.render.document import Block, Column, Document, Grid, Paragraph
+from hwprof.render.document import Block, Column, Document, Grid, Paragraph, filled
 from hwprof.result import Result, Row
 
 _FIGURES = {"cpu": "CPU time", "wall": "wall time", "metric": "the metric"}
@@ -16,6 +16,7 @@ PART_NAMES = {
     "system": "time in the kernel",
     "unexplained": "unexplained",
 }
+_NOTABLE_ERROR_PCT = 0.5
 _EVIDENCE = ("parts", "opcodes", "functions", "instructions")
 
 
@@ -98,7 +99,7 @@ def _named(result: Result, rows: list[Row], columns: list[Column]) -> list[Colum
         names.append(Column("workload", "label"))
         for row in rows:
             row["label"] = _label(result, row["workload"])
-    return names + [c for c in columns if any(row[c.key] is not None for row in rows)]
+    return names + filled(columns, rows)
 
 
 def _warnings(result: Result) -> Iterator[Block]:
@@ -161,14 +162,13 @@ def _method(result: Result) -> str:
         )
     for row in result.rows("timings"):
         if row["instructions_per_dispatch"] is not None:
-            sentences.append(
-                f"Instructions ({row['sources']['instructions']}), taken branches and stack "
-                "accesses (model) are per dispatch (exact)."
-            )
+            counted = f"Instructions ({row['sources']['instructions']})"
+            if row["taken_branches_per_dispatch"] is not None:
+                counted += ", taken branches and stack accesses (model)"
+            sentences.append(f"{counted} are per dispatch (exact).")
             break
-    if (
-        error := max(row["instruction_error_pct"] or 0 for row in result.rows("comparisons"))
-    ) > 0.5:
+    error = max(row["instruction_error_pct"] or 0 for row in result.rows("comparisons"))
+    if error > _NOTABLE_ERROR_PCT:
         sentences.append(f"Ratios of instructions may be off by {2 * error:.0f}%.")
     if rounds and any(row["verdict"] == "unsure" for row in result.rows("comparisons")):
         sentences.append("A larger --budget narrows the intervals.")
@@ -184,7 +184,7 @@ def _evidence(result: Result, comparison: Row, brief: bool) -> Iterator[Block]:
     if brief and comparison["explanation"]:
         yield Paragraph(_verdict(comparison, result.tolerance, _on(result, comparison)), True)
         yield Paragraph(_cause(comparison))
-    if parts:
+    if len(parts) > 1:  # more than the unexplained rest
         yield _parts(parts)
     change = Column("of A's time", "change_pct", _signed)
     times = [
@@ -197,10 +197,12 @@ def _evidence(result: Result, comparison: Row, brief: bool) -> Iterator[Block]:
             columns = [Column("name", "name"), change, *times, Column("its code", "code_change")]
             yield Grid(f"{title} that changed most", columns, rows, top)
     if instructions:
-        columns = [Column("address", "address", numbers.address), change]
-        columns += [
+        columns = [
+            Column("address", "address", numbers.address),
+            change,
+            Column("noise", "error_pct", lambda error: f"{2 * error:.1f}%"),
             Column("where", "where"),
-            Column("the instruction before; the one sampled", "both"),
+            Column("the one before; the one sampled", "both"),
         ]
         rows = [row | {"both": _with_previous(row)} for row in instructions]
         yield Grid("Instructions whose samples grew most", columns, rows, top)
@@ -230,4 +232,4 @@ def _parts(parts: list[Row]) -> Grid:
         Column("range", "range", str),
         Column("source", "source"),
     ]
-    return Grid("The difference in CPU time", columns, rows)
+    return Grid("The difference in CPU time", filled(columns, rows), rows)

@@ -3,7 +3,7 @@
 import os
 
 from hwprof.render import numbers
-from hwprof.render.document import Block, Column, Document, Grid, Paragraph
+from hwprof.render.document import Block, Column, Document, Grid, Paragraph, filled
 from hwprof.render.views._branches import branch_grids
 from hwprof.render.views._stalls import lost_time, summary
 from hwprof.result import Result
@@ -20,14 +20,17 @@ _OPCODES = [
     Column("disp", "dispatches", numbers.count),
     Column("ins", "instructions_per_dispatch", numbers.count),
     *_MISSES,
-    Column("address", "address", numbers.address),
-    Column("align", "alignment", str),
+    Column("address", "address", numbers.address, spare=True),
+    Column("align", "alignment", str, spare=True),
 ]
 _FUNCTIONS = [Column("function", "name"), Column("time", "time_pct", numbers.percent), *_MISSES]
-_LEGEND = (
-    "total: with shared code and calls; disp: dispatches; ins: instructions per dispatch; "
-    "ind, cond, L1-I: misses."
-)
+_LEGEND = {
+    "total": "with shared code and calls",
+    "disp": "dispatches",
+    "ins": "instructions per dispatch",
+    "ind": "indirect misses",
+    "cond": "conditional misses",
+}
 
 
 def view(result: Result) -> Document:
@@ -36,14 +39,18 @@ def view(result: Result) -> Document:
         *summary(result),
         *lost_time(result),
     ]
-    opcodes, functions = result.rows("opcodes"), result.rows("functions")
+    # In the verdict's order: a handler that mostly calls out has little time of its own.
+    opcodes = sorted(result.rows("opcodes"), key=lambda r: -(r["total_pct"] or r["time_pct"] or 0))
+    functions = result.rows("functions")
     if opcodes:
         title = f"Opcodes of {os.path.basename(result.interpreter['path'])}"
-        blocks.append(Grid(title, _OPCODES, opcodes, top=10))
+        blocks.append(Grid(title, filled(_OPCODES, opcodes), opcodes, top=10))
     if functions:
         title = "Functions outside the loop" if opcodes else "Functions"
-        blocks.append(Grid(title, _FUNCTIONS, functions, top=5 if opcodes else 15))
+        columns = filled(_FUNCTIONS, functions)
+        blocks.append(Grid(title, columns, functions, top=5 if opcodes else 15))
     blocks += branch_grids(result)
-    if opcodes:
-        blocks.append(Paragraph(_LEGEND))
+    headings = (column.heading for column in filled(_OPCODES, opcodes))
+    if legend := [f"{heading}: {_LEGEND[heading]}" for heading in headings if heading in _LEGEND]:
+        blocks.append(Paragraph(f"{'; '.join(legend)}."))
     return Document(blocks, "opcodes" if opcodes else "functions")

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 
 from hwprof.errors import HwprofError
-from hwprof.render.html.parts import Code, CodeLine, grouped
+from hwprof.render.document import grouped, rows_if_any
+from hwprof.render.html.parts import Code, CodeLine
 from hwprof.result import Result, Row
 
 _PARTS = {
@@ -17,9 +18,8 @@ _PARTS = {
 
 class HandlerCode:
     def __init__(self, result: Result) -> None:
-        tables = {name: table.rows for name, table in result.tables.items()}
-        self._by_handler = grouped(tables.get("handler_code", ()), "handler")
-        self._jumps = {piece["dispatch_jump"] for piece in tables.get("code_map", ())}
+        self._by_handler = grouped(rows_if_any(result, "handler_code"), "handler")
+        self._jumps = {piece["dispatch_jump"] for piece in rows_if_any(result, "code_map")}
         self._source = result.sources.get("time_pct", "timer")
         self._line_at = _source_lines(result.interpreter)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hwprof.render.document import Block, Paragraph
+from hwprof.render.document import Block, Paragraph, rows_if_any
 from hwprof.render.html.memory_map import memory_map, row_bytes
 from hwprof.render.html.parts import Finding, Part, split_answer
 from hwprof.result import Result
@@ -23,5 +23,5 @@ def parts(result: Result, viewed: Sequence[Block]) -> list[Part]:
 
 
 def _map(result: Result) -> Iterator[Part]:
-    if "code_map" in result.tables and (pieces := result.rows("code_map")):
+    if pieces := rows_if_any(result, "code_map"):
         yield memory_map("The loop in memory", pieces, row_bytes(pieces))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from hwprof.render import numbers
-from hwprof.render.document import Block, Grid, Paragraph
+from hwprof.render.document import Block, Grid, Paragraph, rows_if_any
 from hwprof.render.html.charts import Bar, Estimate, bars, intervals
 from hwprof.render.html.memory_map import memory_map, row_bytes
 from hwprof.render.html.palette import COLOUR
@@ -40,7 +40,7 @@ def _explanations(result: Result) -> Iterator[Part]:
 
 
 def _rows(result: Result, table: str, like: Row) -> list[Row]:
-    rows = result.rows(table) if table in result.tables else []
+    rows = rows_if_any(result, table)
     return [r for r in rows if (r["build"], r["workload"]) == (like["build"], like["workload"])]
 
 

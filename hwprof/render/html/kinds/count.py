@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from hwprof.render import numbers
-from hwprof.render.document import Block
+from hwprof.render.document import Block, rows_if_any
 from hwprof.render.html.charts import Bar, bars, transitions
 from hwprof.render.html.palette import COLOUR
 from hwprof.render.html.parts import Chart, Part, after_answer
@@ -17,18 +17,19 @@ def parts(result: Result, viewed: Sequence[Block]) -> list[Part]:
 
 
 def _charts(result: Result) -> Iterator[Chart]:
-    tables = {name: table.rows for name, table in result.tables.items()}
-    runs = [r | {"sequence": f"{r['first']} {r['second']}"} for r in tables.get("pairs", ())]
-    runs = tables.get("sequences", runs)
-    if rows := _bars(tables["opcodes"], "name", "dispatch_pct"):
+    pairs = rows_if_any(result, "pairs")
+    runs = rows_if_any(result, "sequences") or [
+        row | {"sequence": f"{row['first']} {row['second']}"} for row in pairs
+    ]
+    if rows := _bars(result.rows("opcodes"), "name", "dispatch_pct"):
         unit = "% of dispatches"
         yield bars("Most frequent opcodes", "Exact counts.", rows, unit, wide=not runs)
     if rows := _bars(runs, "sequence", "saved_pct"):
         caption = "The dispatches that each would save by itself (exact)."
         yield bars("Best superinstructions", caption, rows, "% of dispatches")
-    if pairs := {(row["first"], row["second"]): row["count"] for row in tables.get("pairs", ())}:
+    if counts := {(row["first"], row["second"]): row["count"] for row in pairs}:
         source = "exact, of those with the opcodes asked for" if result.only else "exact"
-        yield transitions(pairs, source, "{:,} times".format)
+        yield transitions(counts, source, "{:,} times".format)
 
 
 def _bars(rows: list[Row], name: str, share: str) -> list[Bar]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from hwprof.render import numbers
-from hwprof.render.document import Block, Column, Grid, Paragraph
+from hwprof.render.document import Block, Column, Grid, Paragraph, filled, grouped
 from hwprof.render.html.charts import Bar, Estimate, bars, intervals
 from hwprof.render.html.kinds import _run
 from hwprof.render.html.palette import COLOUR
@@ -18,8 +18,6 @@ from hwprof.render.html.parts import (
     Heading,
     Measure,
     Part,
-    filled,
-    grouped,
 )
 from hwprof.result import Result, Row
 

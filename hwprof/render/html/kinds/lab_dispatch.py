@@ -1,14 +1,14 @@
 """For each CPU: misses, measured time and predicted time, over the patterns."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
-from hwprof.render.document import Block
+from hwprof.render.document import Block, grouped
 from hwprof.render.html.canvas import Canvas, canvas, label
 from hwprof.render.html.charts import Bar, bars
 from hwprof.render.html.palette import COLOUR, SERIES
-from hwprof.render.html.parts import Chart, Heading, Part, after_answer, grouped
+from hwprof.render.html.parts import Chart, Heading, Part, after_answer
 from hwprof.result import Result, Row
 
 _FIGURES = {
@@ -68,13 +68,13 @@ def _lines(rows: list[Row], key: str) -> Chart:
         return sheet.chart(f"{title} on {rows[0]['cpu']}", _CAPTIONS[key].format(source))
 
 
-def _name_patterns(sheet: Canvas, rows: list[Row], places: dict[Hashable, int]) -> None:
+def _name_patterns(sheet: Canvas, rows: list[Row], places: dict[str, int]) -> None:
     """Sizes, and their families beneath. Texts are drawn three times as fast as ticks."""
     axes = sheet.axes
     axes.set_xticks([])
     below: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "ha": "center"}
     for family, members in grouped(rows, "family").items():
-        own = {str(name): places[name] for name in grouped(members, "pattern")}
+        own = {name: places[name] for name in grouped(members, "pattern")}
         left, right = min(own.values()), max(own.values())
         axes.axvline(left - 0.5, color=COLOUR["rule"], linewidth=1)
         axes.text((left + right) / 2, -0.22, label(family), **below)

@@ -5,22 +5,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from hwprof.render import numbers
-from hwprof.render.document import Block, Column, Grid, Paragraph
+from hwprof.render.document import Block, Column, Grid, Paragraph, filled, grouped, rows_if_any
 from hwprof.render.html.charts import Bar, bars, transitions
 from hwprof.render.html.kinds import _run
 from hwprof.render.html.kinds._handler_code import HandlerCode
 from hwprof.render.html.memory_map import memory_map, row_bytes
 from hwprof.render.html.palette import COLOUR
-from hwprof.render.html.parts import (
-    Chart,
-    Explorer,
-    Finding,
-    Heading,
-    Measure,
-    Part,
-    filled,
-    grouped,
-)
+from hwprof.render.html.parts import Chart, Explorer, Finding, Heading, Measure, Part
 from hwprof.render.views._branches import branch_grids
 from hwprof.result import Result, Row
 
@@ -40,12 +31,12 @@ def evidence(result: Result) -> Iterator[Part]:
     yield from _run.totals(result)
     yield from _run.stalls(result)
     yield from _busiest(result)
-    if pieces := _rows(result, "code_map"):
+    if pieces := rows_if_any(result, "code_map"):
         source = result.sources.get("time_pct", "timer")
         yield memory_map("The loop in memory", pieces, row_bytes(pieces), source=source)
     if result.rows("opcodes"):
         yield from _opcodes(result)
-    known = (row for row in _rows(result, "opcode_pairs") if row["first"])
+    known = (row for row in rows_if_any(result, "opcode_pairs") if row["first"])
     if pairs := {(row["first"], row["second"]): row["taken"] for row in known}:
         yield transitions(pairs, "hardware", "{:,} seen".format)
     yield from branch_grids(result)
@@ -53,10 +44,6 @@ def evidence(result: Result) -> Iterator[Part]:
         yield from _findings(result.rows("findings"))
     if result.rows("functions"):
         yield from _functions(result)
-
-
-def _rows(result: Result, table: str) -> list[Row]:
-    return result.rows(table) if table in result.tables else []
 
 
 def _busiest(result: Result) -> Iterator[Chart]:

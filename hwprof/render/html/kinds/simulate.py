@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hwprof.render.document import Block
+from hwprof.render.document import Block, rows_if_any
 from hwprof.render.html.charts import Bar, bars
 from hwprof.render.html.palette import COLOUR, MISSES
 from hwprof.render.html.parts import Chart, Part, after_answer
@@ -16,8 +16,7 @@ def parts(result: Result, viewed: Sequence[Block]) -> list[Part]:
 
 
 def _charts(result: Result) -> Iterator[Chart]:
-    simulated = result.rows("cpus") if "cpus" in result.tables else []
-    cpus = [row for row in simulated if row["branch_per_1k"] is not None]
+    cpus = [row for row in rows_if_any(result, "cpus") if row["branch_per_1k"] is not None]
     misses = []
     for row in cpus:
         segments = {MISSES[name]: row[f"{key}_per_1k"] or 0 for name, key in _COLUMNS.items()}
