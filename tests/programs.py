@@ -1,9 +1,11 @@
 """The programs of fixtures/programs, and the workloads that several test folders run."""
 
 import platform
+import subprocess
 
 import pytest
 
+import hwprof
 from tests.support import FIXTURES, need
 from tests.vms import compile_source
 
@@ -29,6 +31,10 @@ def denying(*calls):
 def lua(workload, *arguments, version="5.4"):
     script = FIXTURES / "workloads" / "lua" / f"{workload}.lua"
     return [need(f"lua{version}"), str(script), *map(str, arguments)]
+
+
+def count(command, **options):
+    return hwprof.count(command, stdout=subprocess.DEVNULL, **options)
 
 
 def dispatches(result):

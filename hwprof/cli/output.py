@@ -26,23 +26,6 @@ class Format(StrEnum):
     MARKDOWN = "markdown"
 
 
-FormatOption = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
-]
-SaveOption = Annotated[
-    Path | None,
-    typer.Option("-o", "--output", metavar="FILE", help="Save the result for `hwprof report`."),
-]
-HtmlOption = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Write a page that opens offline.")
-]
-FoldedOption = Annotated[
-    Path | None,
-    typer.Option("--folded", metavar="FILE", help="Write folded stacks, for flame graphs."),
-]
-ForceOption = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
-AllOption = Annotated[bool, typer.Option("--all", help="Show every row, not only the top ones.")]
-
 # Options after the first word of the program's command belong to the program.
 TAKES_COMMAND = {"allow_interspersed_args": False}
 
@@ -59,12 +42,23 @@ def warn(message: str) -> None:
 class Output:
     """Where a result goes. Make it before the work, so that a bad path fails first."""
 
-    format: FormatOption = Format.TABLE
-    save: SaveOption = None
-    force: ForceOption = False
-    everything: AllOption = False
-    html: HtmlOption = None
-    folded: FoldedOption = None
+    format: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")
+    ] = Format.TABLE
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every row, not only the top ones.")
+    ] = False
+    save: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FILE", help="Save the result for `hwprof report`."),
+    ] = None
+    html: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Write a page that opens offline.")
+    ] = None
+    folded: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write folded stacks, for flame graphs.")
+    ] = None
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False
 
     def __post_init__(self) -> None:
         paths = [path for path in (self.save, self.html, self.folded) if path]

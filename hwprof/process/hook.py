@@ -184,13 +184,12 @@ class DispatchHook(Listener):
 
     def _hook_new_files(self, thread: Thread) -> None:
         image = self._images[thread.process]
-        loaded = [
-            (file.binary, mapping, bias)
-            for mapping in image.new_mappings(thread.tid)
-            if (file := self._files.open(thread.tid, mapping))
-            and file.binary
-            and (bias := file.load_bias(mapping)) is not None
-        ]
+        loaded = []
+        for mapping in image.new_mappings(thread.tid):
+            if not (file := self._files.open(thread.tid, mapping)):
+                self.failures[mapping.path] = "its file could not be opened"
+            elif file.binary and (bias := file.load_bias(mapping)) is not None:
+                loaded.append((file.binary, mapping, bias))
         if any(self._uses_gs(binary) for binary, _, _ in loaded if not is_runtime(binary)):
             self.failures["all"] = "the program uses the GS register itself"
             with Memory(thread.tid) as memory:

@@ -43,9 +43,9 @@ class Marks(Listener):
             self.problems["it has no newline"] = self._partial.decode(errors="replace")
 
     def _read_mark(self, line: str) -> None:
-        if not (words := line.split(maxsplit=1)):
+        if not (words := line.split()):
             return
-        verb, label = words[0].lower(), words[1].strip() if words[1:] else "main"
+        verb, label = words[0].lower(), " ".join(words[1:]) or "main"
         if verb not in ("start", "stop"):
             self.problems.setdefault("it is not `start LABEL` or `stop LABEL`", line)
         elif verb == "stop" and not self._depths[label]:

@@ -36,6 +36,7 @@ class Status:
     ignored: int
     has_queue_room: bool  # for a few more real-time signals
     seccomp_filters: int
+    umask: int
 
 
 def has_signal(mask: int, signal: int) -> bool:
@@ -74,6 +75,7 @@ def status(tid: int) -> Status:
         ignored=int(fields["SigIgn"], 16),
         has_queue_room=most_queued - queued > 64,
         seccomp_filters=int(fields.get("Seccomp_filters", 0)),
+        umask=int(fields.get("Umask", "0"), 8),
     )
 
 

@@ -8,12 +8,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from importlib.util import find_spec
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from hwprof.errors import HwprofError
+from hwprof.process import procfs
 from hwprof.record.options import MARKS_VARIABLE, Options
 
 if TYPE_CHECKING:
@@ -39,7 +39,6 @@ def record(
 @contextlib.contextmanager
 def recorder(options: Options, **streams: Stream) -> Iterator[Callable[[], "Recording"]]:
     """Starts the run and yields a function that waits for it, for callers with work to overlap."""
-    _check_built()
     ours, theirs = Pipe()
     os.set_inheritable(theirs.fileno(), True)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _KEPT_FROM_TRACER)
@@ -56,21 +55,13 @@ def recorder(options: Options, **streams: Stream) -> Iterator[Callable[[], "Reco
         yield lambda: replace(_receive(ours), passed_signal=passed[-1] if passed else None)
 
 
-def _check_built() -> None:
-    """In a clone's top folder, Python imports the clone rather than the installed copy."""
-    if not find_spec("hwprof.process._native"):
-        raise HwprofError(
-            f"Python took hwprof from {Path(__file__).parents[1]}, which is not built.",
-            "Start Python in another folder, or build it with `pip install -e .`.",
-        )
-
-
 def _start_tracer(connection: Connection, streams: dict[str, Any]) -> subprocess.Popen[bytes]:
     # numpy must not start threads in it. The program gets its own environment, unchanged.
     settings = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", "hwprof.record.worker", str(connection.fileno())]
-    # Naming a folder rules out posix_spawn, whose children inherit two ignored signals.
-    return subprocess.Popen(command, env=os.environ | settings, close_fds=False, cwd=".", **streams)
+    # Giving a umask rules out posix_spawn, whose children inherit two ignored signals.
+    inherited: dict[str, Any] = {"close_fds": False, "umask": procfs.status(os.getpid()).umask}
+    return subprocess.Popen(command, env=os.environ | settings, **inherited, **streams)
 
 
 def _environment(options: Options) -> dict[str, str]:

@@ -1,10 +1,12 @@
 """One run, inside the tracer process: starts the instruments, serves them, and collects."""
 
 import contextlib
+import math
 import os
 import select
 import signal
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
@@ -116,47 +118,58 @@ class Session:
     def run(self, parent: Connection) -> Recording:
         recording = self._recording
         clock_before = measure_clock()
-        started = time.perf_counter()
         if self._program:
-            cpu_before = procfs.thread_cpu_seconds(self._pid)
-            self._program.release()
+            self._run_program(self._program, parent)
         else:
-            times_before = procfs.cpu_times(self._pid)
-            if self._instruments:
-                self._instruments.join_running()
-        try:
-            self._serve(parent, started + (self._options.duration or float("inf")))
-            self._note_survivors()
-        finally:
-            self._tracer.finish()
-        recording.wall_seconds = time.perf_counter() - started
+            self._watch_process(parent)
         if self._perf:
             recording.perf = self._perf.finish()
         recording.clock_hertz = max(clock_before, measure_clock())
-        if self._program and self._tracer.root_exit:
-            self._program.check_started()
-            status, usage = self._tracer.root_exit
-            recording.exit_status = os.waitstatus_to_exitcode(status)
-            ours = max(0, 1 - cpu_before / (usage.ru_utime + usage.ru_stime or 1))
-            recording.user_seconds = usage.ru_utime * ours
-            recording.system_seconds = usage.ru_stime * ours
-        elif not self._program:
-            with contextlib.suppress(ProcessLookupError):
-                user, system = procfs.cpu_times(self._pid)
-                recording.user_seconds = user - times_before[0]
-                recording.system_seconds = system - times_before[1]
         if self._instruments:
             self._instruments.collect(recording)
         keep_replaced_files(recording, self._files)
         return recording
 
-    def _note_survivors(self) -> None:
-        if self._program and self._tracer.threads:
-            self._recording.notes.append(
-                "The command left processes running. They are measured only until it ended."
-            )
+    def _run_program(self, program: HeldProgram, parent: Connection) -> None:
+        recording = self._recording
+        cpu_before_exec = procfs.thread_cpu_seconds(self._pid)
+        with self._following():
+            program.release()
+            self._serve(parent)
+            if self._tracer.threads:
+                recording.notes.append(
+                    "The command left processes running. They are measured only until it ended."
+                )
+        if self._tracer.root_exit:
+            program.check_started()
+            status, usage = self._tracer.root_exit
+            recording.exit_status = os.waitstatus_to_exitcode(status)
+            its_own = max(0, 1 - cpu_before_exec / (usage.ru_utime + usage.ru_stime or 1))
+            recording.user_seconds = usage.ru_utime * its_own
+            recording.system_seconds = usage.ru_stime * its_own
 
-    def _serve(self, parent: Connection, deadline: float) -> None:
+    def _watch_process(self, parent: Connection) -> None:
+        user_before, system_before = procfs.cpu_times(self._pid)
+        with self._following():
+            if self._instruments:
+                self._instruments.join_running()
+            self._serve(parent)
+        with contextlib.suppress(ProcessLookupError):
+            user, system = procfs.cpu_times(self._pid)
+            self._recording.user_seconds = user - user_before
+            self._recording.system_seconds = system - system_before
+
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._tracer.finish()
+        self._recording.wall_seconds = time.perf_counter() - started
+
+    def _serve(self, parent: Connection) -> None:
+        deadline = time.perf_counter() + (self._options.duration or math.inf)
         perf, instruments = self._perf, self._instruments
         waiting = select.poll()
         for fd in (

@@ -8,14 +8,19 @@ import pytest
 
 import hwprof
 from hwprof.record.trace_file import OpcodeTrace
-from tests.programs import TURNS, denying, dispatches, habit, lua, with_and_without_perf, x86_only
+from tests.programs import (
+    TURNS,
+    count,
+    denying,
+    dispatches,
+    habit,
+    lua,
+    with_and_without_perf,
+    x86_only,
+)
 from tests.support import FIXTURES, HWPROF, assert_clear_error, hwprof_json, need, run_hwprof
 
 pytestmark = x86_only
-
-
-def count(command, **options):
-    return hwprof.count(command, stdout=subprocess.DEVNULL, **options)
 
 
 def stream(path):

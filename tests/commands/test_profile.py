@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import hwprof
+from hwprof.process import procfs
 from hwprof.record.perf_session import hardware_metrics
 from tests.programs import TURNS, denying, dispatches, habit, lua
 from tests.support import FIXTURES, HWPROF, assert_clear_error, hwprof_json, need, run_hwprof
@@ -147,10 +148,13 @@ def test_a_running_process_is_watched_without_being_written_to():
     assert_clear_error(run_hwprof("profile", "--pid", running.pid), "no process")
 
 
-def test_watching_ends_with_the_process():
-    with subprocess.Popen(["sleep", "2"]) as running:
-        hwprof.profile(pid=running.pid, duration=200, trace=False)
-        assert running.poll() == 0
+def test_a_watched_process_has_ended_even_before_its_parent_waits():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as running:
+        assert not procfs.has_ended(running.pid)
+        running.stdin.close()
+        os.waitid(os.P_PID, running.pid, os.WEXITED | os.WNOWAIT)
+        assert procfs.has_ended(running.pid)
+    assert procfs.has_ended(running.pid)
 
 
 def test_marks_leave_out_the_warm_up():

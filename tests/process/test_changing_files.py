@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import hwprof
-from tests.programs import dispatches, habit, lua, x86_only
+from tests.programs import count, dispatches, habit, lua, x86_only
 from tests.support import HWPROF, assert_clear_error, need, run_hwprof
 
 
@@ -35,9 +35,9 @@ def test_a_trace_on_a_disk_that_the_program_fills(tmp_path):
         pytest.skip("it needs a mount namespace")
     mount = 'mount -t tmpfs -o size=1m none "$0" && "$@"; ended=$?; ls -A "$0"; exit $ended'
     fill = ["sh", "-c", 'cat /dev/zero >"$0/filler"; "$@"', tmp_path, *lua("fannkuch", 7)]
-    count = [*HWPROF, "count", "--trace", tmp_path / "trace", *fill]
+    words = [*HWPROF, "count", "--trace", tmp_path / "trace", *fill]
     done = subprocess.run(
-        [*private, "sh", "-c", mount, tmp_path, *count], capture_output=True, text=True
+        [*private, "sh", "-c", mount, tmp_path, *words], capture_output=True, text=True
     )
     assert_clear_error(done, "No space left on device")
     assert "GETTABLE" in done.stdout
@@ -64,8 +64,8 @@ def test_a_reader_that_has_gone_does_not_hide_the_programs_status():
 
 @pytest.mark.parametrize("closing", [">&-", "<&- 2>&-"])
 def test_hwprof_may_start_with_its_streams_closed(closing):
-    count = [*HWPROF, "count", "--format", "json", "sh", "-c", "exit 3"]
-    done = subprocess.run(["sh", "-c", f'"$@" {closing}', "sh", *count], capture_output=True)
+    words = [*HWPROF, "count", "--format", "json", "sh", "-c", "exit 3"]
+    done = subprocess.run(["sh", "-c", f'"$@" {closing}', "sh", *words], capture_output=True)
     assert (done.returncode, done.stderr) == (3, b"")
 
 
@@ -77,7 +77,7 @@ def lua_copy(folder, size):
 @pytest.mark.parametrize("change", ['rm "$1"', 'cp --remove-destination /bin/sh "$1"'])
 def test_counts_are_of_the_file_that_ran(tmp_path, change):
     command = ["sh", "-c", f'"$@"; {change}', "shim", *lua_copy(tmp_path, 7)]
-    assert dispatches(hwprof.count(command, stdout=subprocess.DEVNULL))["FORLOOP"] > 1000
+    assert dispatches(count(command))["FORLOOP"] > 1000
 
 
 def test_an_untraced_program_that_replaces_its_file_is_still_read(tmp_path):

@@ -7,15 +7,11 @@ from collections import Counter
 import pytest
 
 import hwprof
-from tests.programs import TURNS, dispatches, habit, lua, x86_only
+from tests.programs import TURNS, count, dispatches, habit, lua, x86_only
 from tests.support import FIXTURES, need
 from tests.vms import STYLES, build_vm, reference_counts
 
 REFERENCE = FIXTURES / "reference"
-
-
-def count(command, **options):
-    return hwprof.count(command, stdout=subprocess.DEVNULL, **options)
 
 
 @pytest.mark.parametrize("version", [pytest.param("5.1", marks=x86_only), "5.4"])

@@ -66,7 +66,7 @@ def test_streams_and_exit_status_are_the_programs():
 
 
 def test_environment_descriptors_limits_and_signals_are_inherited():
-    script = "env; ls /proc/self/fd; ulimit -n; grep -E '^Sig(Blk|Ign)' /proc/self/status"
+    script = "env; ls /proc/self/fd; ulimit -n; umask; grep -E '^Sig(Blk|Ign)' /proc/self/status"
     with open(os.devnull) as extra:
         variables = {
             name: value for name, value in os.environ.items() if name[:2] not in ("LC", "LA")
@@ -74,7 +74,8 @@ def test_environment_descriptors_limits_and_signals_are_inherited():
         options = {"env": variables, "pass_fds": [extra.fileno()]}
         alone = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **options)
         assert profiled(["sh", "-c", script], **options).stderr == alone.stdout
-        assert run_hwprof("count", "sh", "-c", script, **options).stdout.startswith(alone.stdout)
+        counted = run_hwprof("count", "sh", "-c", script, **options)
+        assert counted.stdout.startswith(alone.stdout)
 
 
 @pytest.mark.parametrize("verb", ["profile", "count"])
