@@ -28,3 +28,9 @@ typedef struct {
 uint64_t count_sequences(sequence_table_t *table, history_t *histories, const uint8_t *loop_of_id,
                          const uint16_t *ids, uint64_t count);
 void move_sequences(const sequence_table_t *from, sequence_table_t *to);
+
+/* The same for a length of 2, at a third of the cost. A pair is counted in the column of its second
+   id and in row 2 * first, or the row after if the first ended a disjoint pair with itself.
+   `rows` has the next row for each loop. */
+void count_pairs(uint64_t *matrix, uint32_t width, uint32_t *rows, const uint8_t *loop_of_id,
+                 const uint16_t *ids, uint64_t count);

@@ -47,6 +47,25 @@ uint64_t count_sequences(sequence_table_t *table, history_t *histories, const ui
     return taken;
 }
 
+void count_pairs(uint64_t *matrix, uint32_t width, uint32_t *rows, const uint8_t *loop_of_id,
+                 const uint16_t *ids, uint64_t count)
+{
+    unsigned loop = 0;
+    uint64_t row = rows[loop];
+    for (const uint16_t *end = ids + count; ids < end; ids++) {
+        uint64_t id = *ids;
+        if (id >= width) /* the program can write to its ring */
+            continue;
+        if (__builtin_expect(loop_of_id[id] != loop, 0)) {
+            rows[loop] = row;
+            row = rows[loop = loop_of_id[id]];
+        }
+        matrix[row * width + id]++;
+        row = 2 * id + (row == 2 * id);
+    }
+    rows[loop] = row;
+}
+
 void move_sequences(const sequence_table_t *from, sequence_table_t *to)
 {
     for (sequence_t *each = from->slots; each < from->slots + from->capacity; each++)

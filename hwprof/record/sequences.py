@@ -18,6 +18,47 @@ _SLOT = np.dtype(
 )
 
 
+def counter_of(streams: Streams, length: int) -> "PairCounter | SequenceCounter":
+    return PairCounter(streams) if length == 2 else SequenceCounter(streams, length)
+
+
+class PairCounter:
+    """Pairs fit in a matrix, which keeps up with the fastest interpreters."""
+
+    length = 2
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
+        self._rows: WeakKeyDictionary[Thread, Any] = WeakKeyDictionary()
+        self._matrix = np.zeros((1, 2, 1), np.uint64)
+        streams.readers.append(self._read)
+
+    def sequences(self) -> Sequences:
+        # Id 0 comes before a thread's first opcode.
+        first, second = np.nonzero(self._matrix[1:].any(axis=1))
+        first += 1
+        free, overlapping = self._matrix[first, :, second].T
+        counts = free + overlapping
+        ids = np.column_stack([first, second]).astype(np.uint16)
+        return Sequences(ids, counts, np.where(first == second, free, counts))
+
+    def _read(self, thread: Thread, ids: Ids) -> None:
+        if thread not in self._rows:
+            self._rows[thread] = ffi.new("uint32_t[]", MOST_LOOPS)
+        width, known = self._streams.loops[-1].ids.stop, len(self._matrix)
+        if width > known:
+            old, self._matrix = self._matrix, np.zeros((width, 2, width), np.uint64)
+            self._matrix[:known, :, :known] = old
+        lib.count_pairs(
+            ffi.from_buffer("uint64_t[]", self._matrix),
+            width,
+            self._rows[thread],
+            ffi.from_buffer("uint8_t[]", self._streams.loop_of_id),
+            ffi.from_buffer("uint16_t[]", ids),
+            len(ids),
+        )
+
+
 class SequenceCounter:
     def __init__(self, streams: Streams, length: int) -> None:
         self.length = length
