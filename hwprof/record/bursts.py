@@ -62,6 +62,11 @@ class _Progress:
     timing: _Stretch | None = None
 
 
+def _packed(array: np.ndarray) -> bytes:
+    # The copy lets go of the worst-case buffer that zstandard allocates.
+    return bytes(memoryview(zstandard.compress(array.tobytes(), 1)))
+
+
 class BurstSampler(Listener):
     def __init__(
         self,
@@ -78,6 +83,7 @@ class BurstSampler(Listener):
         self._locations: list[Location] = []
         self._stubs: dict[int, Location] = {}
         self._bursts: list[Burst] = []
+        self._generated_callers: list[tuple[int, int, int]] = []
         self._unreplayed: deque[tuple[Burst, Trace]] = deque()
         self._threads: dict[Thread, _Progress] = {}
         self._budget = Schedule(options.effort)
@@ -102,14 +108,18 @@ class BurstSampler(Listener):
         while len(self._unreplayed) > timing:
             burst, trace = self._unreplayed.popleft()
             events = self._machine.replay(self._emulator.blocks.array, trace)
-            burst.packed_trace = zstandard.compress(trace.tobytes(), 1)
-            burst.packed_events = zstandard.compress(events.tobytes(), 1)
+            burst.packed_trace, burst.packed_events = _packed(trace), _packed(events)
 
     def finish(self) -> Bursts:
         self.catch_up()
         self._emulator.close()
         return Bursts(
-            self._cpu, self._emulator.blocks.array, self._locations, self._bursts, self._stubs
+            self._cpu,
+            self._emulator.blocks.array,
+            self._locations,
+            self._bursts,
+            self._stubs,
+            generated_callers=self._generated_callers,
         )
 
     def _schedule(self, thread: Thread, part: float, soonest: float = 0) -> None:
@@ -118,7 +128,8 @@ class BurstSampler(Listener):
         self._stops.stop_after(thread, max(soonest, progress.interval * part))
 
     def _on_stop(self, thread: Thread, stopped: bool) -> None:
-        began, progress = time.perf_counter(), self._threads[thread]
+        # By the wall clock, a busy machine would leave too few bursts to tell anything.
+        began, progress = time.thread_time(), self._threads[thread]
         timing, progress.timing = progress.timing, None
         if timing and stopped:
             progress.timing = self._measure_pace(thread, timing)
@@ -126,7 +137,7 @@ class BurstSampler(Listener):
             self._note_stub_rate(thread, None)
         elif not timing:
             self._take_burst(thread, stopped)
-        self._budget.note_cost(time.perf_counter() - began)
+        self._budget.note_cost(time.thread_time() - began)
         if progress.timing:
             self._stops.stop_after(thread, progress.timing.seconds)
         else:  # The jitter keeps bursts out of step with a program's own rhythm.
@@ -135,8 +146,22 @@ class BurstSampler(Listener):
     def _wanted(self, thread: Thread, stopped: bool) -> bool:
         if not (self._options.generated_only and self._window.open):
             return self._window.open
-        place = stopped and self._code.locate(thread, ptrace.thread_state(thread.tid).pc)
-        return bool(place and place[0] == anonymous(thread.process.pid))
+        return stopped and self._is_in_generated_code(thread)
+
+    def _is_in_generated_code(self, thread: Thread) -> bool:
+        """If not, notes the generated code that it will return to."""
+        state, pid = ptrace.thread_state(thread.tid), thread.process.pid
+        if self._code.locate(thread, state.pc)[0] == anonymous(pid):
+            return True
+        self._code.forget(thread)
+        generated = [at for name, at in self._callers(thread, state) if name == anonymous(pid)]
+        self._generated_callers += [(time.monotonic_ns(), pid, at) for at in generated[:1]]
+        return False
+
+    def _callers(self, thread: Thread, state: ptrace.ThreadState) -> list[Location]:
+        with Memory(thread.tid) as memory:
+            stack = memory.read(state.integers[HOST.sp] & ~7, _STACK_BYTES)
+        return self._code.code_among(thread, np.frombuffer(stack, np.uint64))
 
     def _take_burst(self, thread: Thread, stopped: bool) -> None:
         progress = self._threads[thread]
@@ -183,9 +208,7 @@ class BurstSampler(Listener):
         finished = emulated.finished or self._code.locate(thread, emulated.end)[0] == VDSO
         if not (finished or len(emulated.trace) >= blocks // 5):
             return None
-        with Memory(thread.tid) as memory:
-            stack = memory.read(state.integers[HOST.sp] & ~7, _STACK_BYTES)
-        burst.callers = self._code.code_among(thread, np.frombuffer(stack, np.uint64))
+        burst.callers = self._callers(thread, state)
         self._unreplayed.append((burst, emulated.trace))
         return emulated
 
