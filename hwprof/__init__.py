@@ -38,7 +38,15 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'hwprof' has no attribute {name!r}")
     module = "render.exports" if name.startswith("save_") else f"api.{name}"
-    return getattr(import_module(f"hwprof.{module}"), name)
+    try:
+        return getattr(import_module(f"hwprof.{module}"), name)
+    except ModuleNotFoundError as error:
+        if not (error.name or "").endswith("._native"):
+            raise
+        raise HwprofError(
+            f"Python took hwprof from {__path__[0]}, which is not built.",
+            "Start Python in another folder, or run `pip install -e .` there.",
+        ) from None
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""What every command returns, and its saved form (docs/format.md)."""
+"""What every command returns, and its saved form (docs/output.md)."""
 
 import json
 from collections.abc import Callable
