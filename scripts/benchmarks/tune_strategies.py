@@ -12,8 +12,7 @@ from scipy.stats import spearmanr
 
 import hwprof
 from benchmarks._common import run
-from benchmarks._tuning import budget, lua_config, saved
-from benchmarks.tune import session_of
+from benchmarks._tuning import budget, lua_config, saved, session_of
 from hwprof.analysis.places import places_of
 from hwprof.model.machine import Machine
 from hwprof.model.tally import COLUMNS, Tally

@@ -1,5 +1,6 @@
 """The report of `hwprof tune`."""
 
+import re
 import shlex
 
 from hwprof.render import numbers
@@ -33,7 +34,7 @@ def view(result: Result) -> Document:
         blocks += [Grid(title, names + _GAIN, rows), _workloads(result)]
     if rows := result.rows("per_workload"):
         columns = [Column("Workload", "workload"), *_GAIN]
-        blocks.append(Grid("Each tuned by itself", columns, [_shortened(row) for row in rows]))
+        blocks.append(Grid("Each tuned by itself", columns, _shortened(rows)))
         blocks.append(Listing("Their plans", [row["plan"] for row in rows]))
     columns = [Column("Cost", "cost", "{:.3f}".format), Column("Rounds", "rounds", str)]
     title = f"Variants, as the search saw them ({result.sources['search']})"
@@ -81,9 +82,15 @@ def _advice(result: Result) -> list[Block]:
 def _workloads(result: Result) -> Grid:
     original = numbers.decimal if result.figure == "metric" else numbers.seconds
     columns = [Column("Workload", "workload"), Column("Original", "original", original), *_GAIN]
-    return Grid("By workload", columns, [_shortened(row) for row in result.rows("workloads")])
+    return Grid("By workload", columns, _shortened(result.rows("workloads")))
 
 
-def _shortened(row: Row) -> Row:
-    command = row["workload"].removeprefix("{binary} ")
-    return row | {"workload": command + " (held out)" * bool(row.get("held_out"))}
+def _shortened(rows: list[Row]) -> list[Row]:
+    """Commands go without their folders, unless those tell them apart."""
+    commands = [row["workload"].removeprefix("{binary} ") for row in rows]
+    short = [re.sub(r"(?<!\S)[\w./~-]*/", "", command) for command in commands]
+    names = short if len(set(short)) == len(short) else commands
+    return [
+        row | {"workload": name + " (held out)" * bool(row.get("held_out"))}
+        for row, name in zip(rows, names, strict=True)
+    ]
