@@ -18,6 +18,7 @@ from hwprof.binary.tables import find_tables, function_of
 
 _FEW_TABLES = 2
 _TINY, _SMALL, _USUAL, _LARGE = 10, 24, 32, 128  # handlers
+_LONG = 45  # instructions from one dispatch to the next
 _CHARACTERS = range(32, 127)
 _LOOP_NAME = re.compile(r"interp|bytecode|(^|[\d_])(vm|run|eval|exec|execute)($|[_.E])", re.I)
 
@@ -37,8 +38,8 @@ def doubt_about(graph: Graph) -> str | None:
         return None
     paths = list(filter(None, map(graph.fast_path, sorted(table.handlers))))
     light = sum(not any(i.meaning.kind is Kind.CALL for i in path) for path in paths)
-    tight = size >= _TINY and light > 0.7 * size and not table.of_functions and not binary.soname
-    if size < _SMALL and not tight:
+    tight = size >= _TINY and light > 0.7 * size and density >= 0.85
+    if size < _SMALL and (not tight or table.of_functions or binary.soname):
         return "it has few cases"
     if graph.variety < (0.8 if size < _USUAL else 0.25):
         return "its handlers are much alike"
@@ -56,6 +57,8 @@ def _doubt_about_cycle(binary: Binary, paths: list[list[Instruction]], light: in
     inputs = [feeding(path * 2, result) for path in paths]
     if not any(map(_moves_on, inputs)):
         return "it has no program counter, like a state machine or a reader of options"
+    if len(paths) < _USUAL and sum(len(path) > _LONG for path in paths) > 0.8 * len(paths):
+        return "its cases are long"
     if not light and all(any(_calls_library(binary, i) for i in path) for path in paths):
         return "every case calls a library, as in a printer"
     return None
@@ -99,4 +102,6 @@ def _has_little_else(binary: Binary) -> bool:
     def is_own(table: Table) -> bool:
         return not is_runtime_code(binary, max(table.targets))
 
-    return len(list(islice(filter(is_own, find_tables(binary)), _FEW_TABLES + 1))) <= _FEW_TABLES
+    # Linked statically, glibc's start-up code passes for the program's own, and has three.
+    few = _FEW_TABLES if binary.needed else _FEW_TABLES + 3
+    return len(list(islice(filter(is_own, find_tables(binary)), few + 1))) <= few

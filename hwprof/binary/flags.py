@@ -53,9 +53,9 @@ def _is_gs(binary: Binary, address: int) -> bool:
     function = bounds.around(address)
     # Decoding falls into step within a few instructions, so most are ruled out from close by.
     for start in (max(function.start, address - 64), function.start):
-        decoded = arch.decode(binary.read(start, address + 15 - start), start)
-        here = next((instruction for instruction in decoded if instruction.end > address), None)
-        if here and ("gs:" in here.operands or "gsbase" in here.mnemonic):
+        decoded = arch.disassemble(binary.read(start, address + 15 - start), start)
+        here = next((" ".join(text) for at, size, *text in decoded if at + size > address), "")
+        if "gs:" in here or "gsbase" in here:
             if start == function.start:
                 return True
         elif here:

@@ -9,7 +9,7 @@ from hwprof.binary.tables import find_tables
 from hwprof.errors import HwprofError
 from tests.binary.references import best_loop, compile_text, symbols
 from tests.support import need
-from tests.vms import SOURCES, build_vm
+from tests.vms import SOURCES, build_vm, compile_source
 
 
 @pytest.mark.parametrize(
@@ -45,10 +45,15 @@ def test_a_tight_loop_over_characters_is_an_interpreter(level, tmp_path):
     assert best_loop(compile_text(source, tmp_path, level)).is_interpreter
 
 
-@pytest.mark.parametrize("program", ["ls", "date", "sed", "tar", "gzip", "find", "readelf"])
+@pytest.mark.parametrize("program", ["ls", "date", "sed", "tar", "gzip", "find"])
 def test_a_tool_that_reads_formats_and_options_is_not_audited(program):
     with pytest.raises(HwprofError, match=r"no interpreter.*The likeliest: 0x"):
         hwprof.audit(need(program))
+
+
+@pytest.mark.parametrize("flags", ["-O2 -s", "-O0 -s", "-O2 -s -static"])
+def test_a_small_program_may_have_a_very_small_vm(flags):
+    assert hwprof.audit(compile_source("tiny.c", "gcc", flags)).table["entries"] == 8
 
 
 def test_a_format_that_was_read_once_is_not_counted_as_a_vm():

@@ -102,12 +102,17 @@ class Architecture(ABC):
 
         return self.decoder(capstone)
 
+    def disassemble(self, code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
+        """The address, size, mnemonic and operands of each instruction, for a quick look."""
+        found: Iterator[tuple[int, int, str, str]] = self._decoder.disasm_lite(code, address)
+        return found
+
     def decode(self, code: bytes, address: int) -> Iterator[Instruction]:
         """Instructions up to the end of the bytes, or to the first that is not valid."""
         meanings = self._meanings
         if len(meanings) > 200_000:
             meanings.clear()
-        for at, size, mnemonic, operands in self._decoder.disasm_lite(code, address):
+        for at, size, mnemonic, operands in self.disassemble(code, address):
             meaning = meanings.get((mnemonic, operands))
             if meaning is None:
                 meaning = meanings[mnemonic, operands] = self.meaning(mnemonic, operands)
