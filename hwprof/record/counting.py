@@ -9,7 +9,7 @@ from hwprof.record.breakdown import RegionCounter, ThreadCounter
 from hwprof.record.options import Options
 from hwprof.record.recording import Recording
 from hwprof.record.samples import TIME, EventSamples, Location, anonymous
-from hwprof.record.sequences import SequenceCounter
+from hwprof.record.sequences import counter_of
 from hwprof.record.trace_file import TraceSpool
 
 
@@ -25,9 +25,7 @@ class Counting:
             self.hook.on_file = self._functions.on_file
         self._sequences, self._spool = [], None
         if self.streams:
-            self._sequences = [
-                SequenceCounter(self.streams, length) for length in options.sequences
-            ]
+            self._sequences = [counter_of(self.streams, length) for length in options.sequences]
             self._spool = options.opcode_trace and TraceSpool(self.streams, options.opcode_trace)
         self.listeners: list[Listener | None] = [
             self.regions,
