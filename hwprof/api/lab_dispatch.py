@@ -12,6 +12,7 @@ from hwprof.lab.dispatch.report import report
 from hwprof.model.cpu_choice import Choices, choose_cpus, listed
 from hwprof.model.cpus import host_cpu
 from hwprof.record.machine import this_machine
+from hwprof.record.paired import Progress
 from hwprof.result import Result
 from hwprof.toolchain import find_compiler
 
@@ -24,7 +25,7 @@ def lab_dispatch(
     cpu: Choices | None = None,
     cc: str | None = None,
     rounds: int = 25,
-    progress: experiment.Progress = lambda done, text: None,
+    progress: Progress = lambda done, text: None,
 ) -> Result:
     """Time and simulate a virtual call, an if-sequence, a binary tree and a switch.
 

@@ -12,7 +12,7 @@ _Key = tuple[Field, tuple[Any, ...]]
 
 
 class Untyped(Exception):
-    """The trace used a number as an object, or the reverse, so it has no meaning."""
+    """The trace put a value where its type does not belong, so it has no meaning."""
 
 
 @dataclass(eq=False)
@@ -72,7 +72,9 @@ class _Run:
         by_label, trace = {trace.label: trace for trace in traces}, traces[0]
         values = [self._initial(index, var.type) for index, var in enumerate(trace.inputs)]
         for done in range(iterations):
-            self._variables = dict(zip(trace.inputs, values, strict=True))
+            self._variables = {}
+            for var, value in zip(trace.inputs, values, strict=True):
+                self._assign(var, value)
             for op in trace.ops[:-1]:
                 if not op.exit:
                     self._execute(op)
@@ -112,7 +114,13 @@ class _Run:
         else:
             result = self._call(op, args)
         if op.result:
-            self._variables[op.result] = result
+            self._assign(op.result, result)
+
+    def _assign(self, var: Var, value: Any) -> None:
+        """The optimiser's identities hold only if an `i` is an integer."""
+        if var.type == "i" and not isinstance(value, int):
+            raise Untyped
+        self._variables[var] = value
 
     def _get(self, owner: _Object, key: _Key, type: str) -> Any:
         if key in owner.written:

@@ -15,7 +15,7 @@ class Var:
 
     @property
     def type(self) -> str:
-        return self.name[0] if self.name[1:].lstrip("_").isdigit() else "?"
+        return "?" if self.name[1:].strip("_0123456789") else self.name[0].lower()
 
     def __str__(self) -> str:
         return self.name

@@ -59,7 +59,19 @@ _LABEL = re.compile(rf"({_NAME})\s*\((.*)\)\s*:")
 _INFIX = re.compile(rf"({_ATOM})\s*({_OPERATOR})\s*({_ATOM})")
 _CALL = re.compile(rf"({_NAME})\s*\(([^()]*)\)\s*(?:\[(.*)\])?")
 _ASSIGNMENT = re.compile(rf"({_NAME})\s*=(?!=)\s*(.*)")
-_TYPESET = str.maketrans({"$": "", "\N{MINUS SIGN}": "-", "\N{MULTIPLICATION SIGN}": "*"})
+_TYPESET = str.maketrans(
+    {
+        "$": "",
+        "\N{MINUS SIGN}": "-",
+        "\N{EN DASH}": "-",
+        "\N{MULTIPLICATION SIGN}": "*",
+        "\N{LESS-THAN OR EQUAL TO}": "<=",
+        "\N{GREATER-THAN OR EQUAL TO}": ">=",
+        "\N{NOT EQUAL TO}": "!=",
+    }
+)
+# A listing's line numbers, Markdown's fences, and comments.
+_IGNORED = re.compile(r"^\s*(?:\d+[.:]?(?:\s|$)|```.*|//.*)|#.*")
 _LONGEST_LINE = 4000
 _ITEMS = Field("[]", indexed=True)
 _START = "A loop starts with its label and inputs, such as L0(p0, p1):"
@@ -70,8 +82,7 @@ def parse(text: str, path: str) -> Trace:
         raise HwprofError(f"{path} is over the limit of {LINE_LIMIT:,} lines.", "Check the path.")
     reader = _Reader()
     for line_number, line in enumerate(text.splitlines(), 1):
-        # A listing copied from the paper has line numbers.
-        line = re.sub(r"^\s*\d+(\s+|$)|#.*", "", line.translate(_TYPESET)).strip().rstrip(";")
+        line = _IGNORED.sub("", line.translate(_TYPESET)).rstrip().rstrip(";").strip()
         try:
             if len(line) > _LONGEST_LINE:
                 raise HwprofError("this line is too long.", "Write one operation a line.")
@@ -98,10 +109,14 @@ class _Reader:
         label = _LABEL.fullmatch(line)
         if self.trace is None:
             if not label:
-                raise HwprofError(f"{line[:60]!r} is not a label.", f"{_START} Comments take a #.")
+                raise HwprofError(
+                    f"{line[:60]!r} is not a label.", f"{_START} Put a # before a title."
+                )
             self.trace = Trace(label[1], tuple(map(self._define, _split(label[2]))), [])
-        elif self.ended or label:
-            raise HwprofError("the loop is over, or another begins.", "Give one loop, unpeeled.")
+        elif label:
+            raise HwprofError("another loop begins.", "Give one loop, unpeeled.")
+        elif self.ended:
+            raise HwprofError(f"{line[:60]!r} follows the jump.", "Put a # before a remark.")
         else:
             self._operation(self.trace, line, line_number)
 
@@ -145,7 +160,7 @@ class _Reader:
         return op
 
     def _jump(self, trace: Trace, words: list[str]) -> Op:
-        if words[:1] != [trace.label] or len(words) != 1 + len(trace.inputs):
+        if len(words) != 1 + len(trace.inputs) or words[0].lower() != str(trace.label).lower():
             raise HwprofError(
                 f"the jump does not match {trace.heading[:-1]}.",
                 f"Give it {trace.label} and then a value for each input.",

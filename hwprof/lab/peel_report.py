@@ -21,8 +21,8 @@ def of_notation(text: str, path: str) -> Result:
         result.facts["checked_runs"] = _check(loop, parts)
     except Untyped:
         result.notes.append(
-            "The result was not checked, since the loop mixes numbers and objects. "
-            "Start each variable with its type: i, f or p."
+            "The result was not checked, since the loop mixes integers, floats and objects. "
+            "Start each variable with its type, i, f or p, and divide integers with //."
         )
     return result
 

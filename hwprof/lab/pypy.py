@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from hwprof.errors import HwprofError
+from hwprof.lab.arithmetic import BINARY, OPERATIONS, UNARY
 from hwprof.lab.ir import NULL, Const, Exit, Field, Kind, Op, Trace, Value, Var, jump, number
 from hwprof.lab.notation import ALIASES
 from hwprof.record import pypy_log
@@ -31,6 +33,10 @@ _NAMES = ALIASES | {
     "same_as_f": "same_as",
 }
 _WITH_ZERO = {"int_is_true": "!=", "int_is_zero": "=="}
+_OPERANDS = {
+    **dict.fromkeys([*BINARY, "set"], 2),
+    **dict.fromkeys([*UNARY, "get", "same_as", "length"], 1),
+}
 _KINDS = {
     Kind.GET: re.compile("get(field|arrayitem|interiorfield)_gc.*"),
     Kind.SET: re.compile("set(field|arrayitem|interiorfield)_gc"),
@@ -53,7 +59,7 @@ class Loop:
 
 
 def is_log(text: str) -> bool:
-    return re.match(r"\s*\[[0-9a-f]+\] \{", text) is not None
+    return re.search(r"^\[[0-9a-f]+\] \{\w", text, re.MULTILINE) is not None
 
 
 def loops(text: str) -> Iterator[Loop]:
@@ -97,6 +103,10 @@ class _Converter:
             if _MARKERS.fullmatch(operation.name) or (invalidation and checked):
                 continue
             op = self._convert(operation)
+            if not _is_whole(op):
+                raise HwprofError(
+                    f"The log is damaged at {str(operation)[:80]!r}.", "Record it again."
+                )
             if op.kind is Kind.GUARD:
                 op.exit = Exit(len(self._ops), inputs)  # the log omits what each guard keeps
             checked = invalidation or (checked and op.kind is not Kind.CALL)
@@ -118,7 +128,7 @@ class _Converter:
             return Op(kind, "new", args if "array" in name else (), result)
         if kind is Kind.PURE and not result:
             kind = Kind.CALL
-        if name == "guard_class":
+        if name == "guard_class" and len(args) == 2:
             args = (args[0], Const(str(args[1])))
         elif name in ("guard_no_overflow", "guard_no_exception") and self._ops:
             # Such a guard is about the operation before it, and goes when that goes.
@@ -127,15 +137,23 @@ class _Converter:
         return Op(kind, name, args, result)
 
     def _define(self, name: str) -> Var:
-        return self._variables.setdefault(name, Var(name))
+        self._variables[name] = Var(name)
+        return self._variables[name]
 
     def _value(self, word: str) -> Value:
         if word in self._variables:
             return self._variables[word]
-        if re.fullmatch(r"-?\d+(\.\d+)?", word):
+        if re.fullmatch(r"-?(\d{1,20}|\d+\.\d+)", word):
             return number(float(word) if "." in word else int(word))
         name = re.sub(r"Const\w+\((.*)\)", r"\1", word)
         return NULL if name == "null" else Const(name)
+
+
+def _is_whole(op: Op) -> bool:
+    """Whether it has the result and the operands that the optimiser relies on."""
+    least = _OPERANDS.get(op.name, 0) + bool(op.field and op.field.indexed)
+    enough = len(op.args) == least if op.name in OPERATIONS else len(op.args) >= least
+    return enough and bool(op.result or op.kind not in (Kind.PURE, Kind.GET, Kind.NEW))
 
 
 def _field(operation: str, descr: str) -> Field:

@@ -151,8 +151,25 @@ def test_names_are_tested_commonest_first(tmp_path, title):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "Type\nBig Line\nDot\nBig Line\nDot\nDot",
+        "Export of run 2\n,,\nreceiver type\nBig Line,\nDot,\nBig Line,\nDot,\nDot,\n",
+        "Seen at draw:\n\u201cBig Line\u201d Dot \u201cBig Line\u201d // so far\nDot Dot",
+        "{'Big Line', Dot, 'Big Line', Dot, Dot}",
+    ],
+)
+def test_names_are_read_however_they_were_saved(tmp_path, text):
+    (tmp_path / "types").write_text(text)
+    sequence, names, _ = read_pattern(tmp_path / "types")
+    assert (sequence.tolist(), names) == ([1, 0, 1, 0, 0], ["Dot", "Big Line"])
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("type\nn/a\n1\n2", "'n/a'"),
+        ("type,site\nDot,draw\nLine,draw", "columns type, site"),
         ("# nothing\n", "no types"),
         ("1 2 x 1", "'x'"),
         ("call,type\n1,4\n2,4\n3,5", "columns call, type"),

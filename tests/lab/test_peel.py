@@ -100,6 +100,18 @@ def test_a_listing_copied_from_the_paper_reads_the_same(peeled):
     assert peeled("\ufeff" + text).body == hwprof.lab_peel(BOXED).body
 
 
+def test_a_loop_reads_the_same_as_people_type_it(peeled):
+    text = "```\n//\n1: L0(I, P):\n2. i1 = GET(P, x);\n3. Guard(I \u2264 i1)\nJUMP(l0, I, P)\n```"
+    result = peeled(text)
+    assert (result.body, result.checked_runs) == (["jump(L1, I, P)"], 40)
+
+
+def test_a_float_in_an_integer_is_the_loops_fault(peeled):
+    result = peeled("L0(i0):\ni1 = i0 / 2\ni2 = i1 // 1\nprint(i2)\njump(L0, i0)")
+    assert result.checked_runs is None
+    assert "//" in result.notes[0]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

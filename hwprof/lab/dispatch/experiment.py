@@ -1,9 +1,6 @@
 """Times and simulates every structure on every pattern."""
 
-import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,8 +10,8 @@ from hwprof.lab.dispatch.patterns import Pattern
 from hwprof.lab.dispatch.program import build, time_all
 from hwprof.lab.dispatch.structures import STRUCTURES
 from hwprof.model.cpus import Cpu
-
-Progress = Callable[[float, str], None]
+from hwprof.record.paired import Progress
+from hwprof.record.scratch import scratch_folder
 
 _TIMING_SHARE = 0.8
 
@@ -45,9 +42,9 @@ def run(
     progress: Progress,
 ) -> list[Cell]:
     """Each job is the number of types that the structures provide for, and a pattern."""
-    with tempfile.TemporaryDirectory(prefix="hwprof-") as folder:
+    with scratch_folder() as folder:
         sizes = {types for types, _ in jobs}
-        programs = {types: build(compiler, types, Path(folder, str(types))) for types in sizes}
+        programs = {types: build(compiler, types, folder / str(types)) for types in sizes}
         paths = {types: Paths(program) for types, program in programs.items()}
         times = time_all(
             [(programs[types], pattern) for types, pattern in jobs],

@@ -55,9 +55,8 @@ def _grid(title: str, rows: list[Row], cell: Callable[[Row], str], result: Resul
     """A row for each pattern, with a few of each family first, and a column for each structure."""
     patterns: dict[str, Row] = {}
     for row in rows:
-        patterns.setdefault(row["pattern"], {"pattern": row["pattern"]})[row["structure"]] = cell(
-            row
-        )
+        line = patterns.setdefault(row["pattern"], {"pattern": row["pattern"]})
+        line[row["structure"]] = cell(row)
     structures = dict.fromkeys(row["structure"] for row in rows)
     columns = [Column("pattern", "pattern"), *(Column(name, name, str) for name in structures)]
     chief = [name for name in patterns if result.type_order or _is_chief(name)]
