@@ -1,15 +1,16 @@
 """`hwprof.lab_hybrid`."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from hwprof.errors import HwprofError
 from hwprof.files import StrPath
 from hwprof.lab.hybrid import definition
-from hwprof.lab.hybrid.experiment import Progress, compare_modes
+from hwprof.lab.hybrid.experiment import compare_modes
 from hwprof.lab.hybrid.native import Workshop
+from hwprof.record.paired import Progress
+from hwprof.record.scratch import scratch_folder
 from hwprof.result import Result
 from hwprof.toolchain import find_compiler
 
@@ -38,7 +39,7 @@ def lab_hybrid(
     guest = guest_language.compile(_find(program), arguments)
     if keep:
         os.makedirs(keep)
-    with tempfile.TemporaryDirectory(prefix="hwprof-") as scratch:
+    with scratch_folder() as scratch:
         workshop = Workshop(guest_language, guest, compiler, Path(keep or scratch))
         return compare_modes(workshop, str(program), rounds, progress)
 

@@ -75,6 +75,19 @@ def test_a_guard_that_fails_two_inlined_calls_deep_resumes_all_three(tmp_path):
     assert run_with(shop, compiler, []) == in_python(source, 5000)
 
 
+def test_an_updated_item_has_its_index_computed_once(tmp_path):
+    source = (
+        "def draw():\n  memory[0] = (memory[0] * 5 + 3) % 64\n  return 1 + memory[0] % 3\n"
+        "def main(n):\n  while n:\n    n -= 1\n    memory[draw()] += n\n"
+        "  return memory[1] - 7 * memory[2]"
+    )
+    assert workshop(tmp_path, source, [100]).record()[0]["value"] == in_python(source, 100)[0]
+    changed = definition.TOY.read_text().replace("print(frame[sp])", "memory[draw()] += frame[sp]")
+    (tmp_path / "mine.py").write_text(changed + source.partition("def main")[0])
+    guest = "def main():\n  print(9)\n  return 100 * memory[0] + memory[1]"
+    assert workshop(tmp_path, guest, [], tmp_path / "mine.py").record()[0]["value"] == 309
+
+
 def test_the_definition_also_runs_in_plain_python():
     toy = runpy.run_path(definition.TOY)
     program = toy["compile_program"](example("fib"), [15])
@@ -118,6 +131,15 @@ def test_the_mix_moves_only_functions_whose_guards_keep_failing():
     assert functions["square"]["calls"] == 10000
     assert [row["mode"] for row in result["modes"]] == ["interpreter", "tracing", "method", "auto"]
     assert result["better"] is None
+
+
+def test_many_small_risks_move_the_caller(tmp_path):
+    helpers = (f"def f{n}(x):\n  if x % {n} == 1:\n    x += 7\n  return x\n" for n in range(8, 16))
+    calls = "".join(f"    t = f{n}(t * 31 + n) & 4095\n" for n in range(8, 16))
+    main = f"def main(n=5000):\n  t = 0\n  while n:\n    n -= 1\n{calls}  return t"
+    (tmp_path / "guest").write_text("".join(helpers) + main)
+    functions = hwprof.lab_hybrid(tmp_path / "guest", rounds=1).functions
+    assert functions.query("strategy == 'method'").name.tolist() == ["main"]
 
 
 def test_a_copied_language_can_be_changed(tmp_path):

@@ -213,6 +213,10 @@ class Compiler:
         match node:
             case ast.Assign([target], value):
                 self.assign(target, value)
+            case ast.AugAssign(ast.Subscript(ast.Name("memory"), index), op, value) if (
+                type(op) in OPERATORS
+            ):
+                self.update_memory(index, OPERATORS[type(op)], value)
             case ast.AugAssign(target, op, value):
                 self.assign(target, ast.copy_location(ast.BinOp(target, op, value), node))
             case ast.If(test, body, otherwise):
@@ -260,6 +264,15 @@ class Compiler:
                 self.emit(WRITE, pushes=-2)
             case _:
                 raise not_toy(target)
+
+    def update_memory(self, index: ast.expr, operator: int, value: ast.expr) -> None:
+        """The index may call a function, so it is computed once and kept on the stack."""
+        self.expression(index)
+        self.emit(DUP, READ, pushes=1)
+        self.expression(value)
+        self.emit(operator, pushes=-1)
+        self.emit(LOAD, self.depth - 2, pushes=1)
+        self.emit(WRITE, POP, pushes=-3)
 
     def expression(self, node: ast.expr) -> None:
         match node:

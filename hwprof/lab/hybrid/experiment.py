@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from collections import Counter
-from collections.abc import Callable, Set
+from collections import Counter, defaultdict
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from hwprof.errors import HwprofError
 from hwprof.lab.hybrid.emit_traces import Source
 from hwprof.lab.hybrid.native import Report, Workshop
 from hwprof.lab.hybrid.strategies import HOT
+from hwprof.record.paired import Progress
 from hwprof.result import Result, Row, Table
 from hwprof.stats import paired_ratio
 
@@ -18,8 +19,6 @@ MODES = ("interpreter", "tracing", "method", "auto")
 FAILURE_LIMIT = 0.25  # a function's failed guards, per run of a trace tree, that move it
 TOLERANCE = 0.05  # a smaller difference between tracing and methods is called none
 _ANSWER = ("value", "printed", "printed_count", "printed_hash")
-
-Progress = Callable[[float, str], None]
 
 
 @dataclass
@@ -38,19 +37,37 @@ class Experiment:
         self.failures: Counter[int] = Counter()
         self.failure_rates: dict[int, float] = {}
 
-    def count_failures(self) -> None:
-        """Trace first, and run that to see whose guards keep failing.
+    def choose_mix(self) -> None:
+        """Trace first, and move the functions whose guards keep failing.
 
-        A guard in an inlined call counts against the callee.
+        A guard that fails hides those after it, so the mix is counted once more.
         """
-        source = self.build("tracing").source
+        self.failures = self._count_failures("tracing")
+        if self.methods("auto") not in (set(), self._ran):
+            self.failures |= self._count_failures("auto")
+
+    def _count_failures(self, mode: str) -> Counter[int]:
+        """A guard in an inlined call counts against the callee. Those of all the callees that
+        stay inlined count against the caller too, since many small risks also spoil a trace."""
+        methods = self.methods(mode)
+        source = self._source(methods)
         counted = self.run(self._workshop.build("counting", source, "-DCOUNTING"))["counters"]
         counts = dict(zip(source.counters, counted, strict=True))
+        failures: Counter[int] = Counter()
+        rates: dict[int, dict[int, float]] = defaultdict(dict)
         for (unit, owner), count in counts.items():
             runs = counts.get((unit, None), 0)
-            if owner is not None and runs >= HOT:
-                self.failures[owner] += count
-                self.failure_rates[owner] = max(self.failure_rates.get(owner, 0), count / runs)
+            if owner is not None and runs >= HOT and unit not in methods:
+                failures[owner] += count
+                rates[unit][owner] = count / runs
+                self._note_rate(owner, count / runs)
+        moved = self.methods("auto")
+        for unit, by_owner in rates.items():
+            self._note_rate(unit, sum(by_owner[owner] for owner in by_owner.keys() - moved))
+        return failures
+
+    def _note_rate(self, function: int, rate: float) -> None:
+        self.failure_rates[function] = max(self.failure_rates.get(function, 0), rate)
 
     def methods(self, mode: str) -> Set[int]:
         if mode == "auto":
@@ -60,12 +77,16 @@ class Experiment:
     def build(self, mode: str) -> _Build:
         methods = None if mode == "interpreter" else frozenset(self.methods(mode))
         if methods not in self._builds:
-            started, compiler = time.perf_counter(), self._compiler
-            traces = [] if methods is None else compiler.traces(methods)
-            source = Source(compiler.flow, compiler.code, traces, methods or ())
+            started = time.perf_counter()
+            source = self._source(methods)
             executable = self._workshop.build(mode, source)
             self._builds[methods] = _Build(source, executable, time.perf_counter() - started)
         return self._builds[methods]
+
+    def _source(self, methods: Set[int] | None) -> Source:
+        """With None, nothing is compiled."""
+        traces = [] if methods is None else self._compiler.traces(methods)
+        return Source(self._compiler.flow, self._compiler.code, traces, methods or ())
 
     def run(self, executable: Path) -> Report:
         report = self._workshop.run(executable)
@@ -103,7 +124,7 @@ def compare_modes(workshop: Workshop, name: str, rounds: int, progress: Progress
     progress(0, "recording")
     experiment = Experiment(workshop)
     progress(0.2, "compiling")
-    experiment.count_failures()
+    experiment.choose_mix()
     builds = {mode: experiment.build(mode) for mode in MODES}
     times: dict[str, list[float]] = {mode: [] for mode in MODES}
     for done in range(rounds):

@@ -133,6 +133,7 @@ class _Lowering:
             case ast.Assign([target], value) | ast.AnnAssign(target, value=ast.expr() as value):
                 self._assign(target, self._expression(value))
             case ast.AugAssign(target, operator, value):
+                target = self._with_index_computed(target)
                 self._assign(target, self._expression(ast.BinOp(target, operator, value)))
             case ast.If(test, body, otherwise):
                 branch = self._condition(test)
@@ -196,6 +197,14 @@ class _Lowering:
                 self._emit("store", self._checked_index(name, index), value, text=name)
             case _:
                 raise self._outside(target)
+
+    def _with_index_computed(self, target: ast.expr) -> ast.expr:
+        """An index may call a helper, which `+=` must not do twice."""
+        if not isinstance(target, ast.Subscript):
+            return target
+        index = self._compute("same_as", self._expression(target.slice))
+        self._scopes[-1].names[f"<{index}>"] = index
+        return ast.Subscript(target.value, ast.Name(f"<{index}>"))
 
     def _meaning(self, name: str) -> str | None:
         return self._scopes[-1].names.get(name)
