@@ -1,8 +1,6 @@
 """`hwprof.lab_paths`."""
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from hwprof.api.count import count
 from hwprof.api.running import Command
@@ -10,6 +8,7 @@ from hwprof.errors import HwprofError
 from hwprof.files import StrPath
 from hwprof.lab.paths.roles import is_known, roles_of
 from hwprof.record.live import Stream
+from hwprof.record.scratch import scratch_folder
 from hwprof.result import Result
 
 Opcodes = str | Sequence[str]
@@ -40,10 +39,15 @@ def lab_paths(
             "For example: hwprof lab paths -- lua5.4 fannkuch.lua 9",
         )
     chosen = {"loops": loops, "jumps": jumps, "calls": calls, "returns": returns}
+    if trace and (table or names):
+        raise HwprofError(
+            "A --trace holds one interpreter's opcodes, under the names that it was saved with.",
+            "Give --table and --names to `hwprof count`.",
+        )
     if trace:
         return _analyse(trace, chosen)
-    with tempfile.TemporaryDirectory(prefix="hwprof-") as folder:
-        saved = Path(folder, "opcodes")
+    with scratch_folder() as folder:
+        saved = folder / "opcodes"
         counted = count(
             command or [],
             trace=saved,
@@ -54,6 +58,8 @@ def lab_paths(
             stdout=stdout,
             stderr=stderr,
         )
+        if "Cannot write" in (why_not := counted.missing.get("trace", "")):
+            raise HwprofError(why_not, "TMPDIR chooses the folder.")
         if not saved.exists():
             why = [note for note in counted.notes if str(saved) not in note]
             raise HwprofError(

@@ -1,7 +1,8 @@
 """Does `lab paths` rank programs as PyPy's bridge counts do?
 
-The cuts were designed on fixtures/lab/shapes, and corrected once on the small kernels. Nothing
-was changed for the held-out programs.
+The cuts were designed on fixtures/lab/shapes, and corrected once on the small kernels. Other ways
+to count were tried on those and on the varied programs, and were no better. Nothing was tried on
+the held-out programs.
 """
 
 import os
@@ -27,14 +28,22 @@ SMALL = {
     **{name: [WORKLOADS / "order" / "order.py", name, "shuffled", 5] for name in ORDER},
     **{name: [FIXTURES / "jit" / "kernels.py", name, *size] for name, size in KERNELS.items()},
 }
-HELD_OUT = {
-    name: [FIXTURES / "lab" / "programs.py", name]
-    for name in (
-        *("sieve", "collatz", "takeuchi", "common_subsequence", "life", "checksum"),
-        *("compare_texts", "wrap_text", "tokenise", "unparse", "pretty_print", "deep_copy"),
-        *("split_shell", "colours", "decimals", "parse_html"),
-    )
-}
+
+
+def programs_in(file, names):
+    return {name: [FIXTURES / "lab" / file, name] for name in names.split()}
+
+
+VARIED = programs_in(
+    "programs.py",
+    "sieve collatz takeuchi common_subsequence life checksum compare_texts wrap_text tokenise "
+    "unparse pretty_print deep_copy split_shell colours decimals parse_html",
+)
+HELD_OUT = programs_in(
+    "held_out.py",
+    "queens knapsack horner union_find merge_sort maze rationals addresses calendars "
+    "configuration links patterns arguments property_lists logs distributions",
+)
 
 
 def bridges(program):
@@ -57,13 +66,17 @@ def measure(name, program):
     return result.paths_95, result.hot_paths, built
 
 
-def correlations(programs):
-    paths, hot, built = zip(*(measure(*program) for program in programs.items()), strict=True)
+def judge(name, measured):
+    paths, hot, built = zip(*measured, strict=True)
     covering, compiled = (spearmanr(counts, built).statistic for counts in (paths, hot))
-    return covering, f"{covering:.2f} on {len(programs)} programs (hot paths: {compiled:.2f})"
+    figure = f"{covering:.2f} on {len(built)} programs (hot paths: {compiled:.2f})"
+    target(f"Spearman's correlation of 0.8, {name}", figure, covering >= 0.8)
 
 
 def main():
-    for name, programs in (("held-out programs", HELD_OUT), ("small kernels", SMALL)):
-        rho, figure = correlations(programs)
-        target(f"Spearman's correlation of 0.8, {name}", figure, rho >= 0.8)
+    everything = []
+    for name, programs in ("held out", HELD_OUT), ("varied", VARIED), ("small kernels", SMALL):
+        measured = [measure(*program) for program in programs.items()]
+        judge(name, measured)
+        everything += measured
+    judge("all together", everything)
