@@ -1,5 +1,6 @@
 """The result of `jit`."""
 
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -46,6 +47,7 @@ COLUMNS = {
 _SPLIT = ("interpreter_pct", "compiler_pct", "runtime_pct", "compiled_pct")
 _MOST_LOOPS, _MOST_COUNTED, _MOST_ABORTS, _LISTED_LOOPS = 1000, 20, 200, 3
 _WORTH_A_NOTE = 0.01
+_PROBE_BYTES = 1 << 16
 _MOSTLY = 50  # percent
 _SEE_PROFILE = "`hwprof profile` shows where the time goes."
 
@@ -82,6 +84,8 @@ def _run_facts(recording: Recording) -> dict[str, Any]:
 
 def _why_nothing(recording: Recording, folder: Path) -> str | None:
     timeline, missing = recording.perf.timeline, recording.missing
+    if problem := _why_unwritable(folder):
+        return f"The VM's log was cut short: {problem} in {folder.parent}. Set TMPDIR elsewhere."
     if not logs_in(folder):
         return (
             "Neither PyPy nor LuaJIT wrote a log. They must see PYPYLOG or LUA_INIT, which "
@@ -91,6 +95,16 @@ def _why_nothing(recording: Recording, folder: Path) -> str | None:
         return f"Nothing could be sampled. {missing.get('hardware', '')} {missing.get('time', '')}"
     if timeline.seen < LEAST_SAMPLES:
         return "The run was too short to sample: give it 0.2 s of work or more."
+    return None
+
+
+def _why_unwritable(folder: Path) -> str | None:
+    """Neither VM says so when it cannot write its log."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        return str(error.strerror).lower()
     return None
 
 
@@ -218,8 +232,8 @@ def _verdict(history: History, findings: list[Finding]) -> str:
         return f"Compiled code took no measurable time. {_SEE_PROFILE}"
     top = history.loops[0]
     calls = ", mostly in what it calls" * (top.runtime > top.own)
-    share = f"{history.percent(top.total):.0f}%{calls}"
-    busiest = f"The busiest {top.root.trace.kind} is {top.site} ({share})."
+    cost = f"{history.percent(top.total):.0f}%{calls}"
+    busiest = f"The busiest {top.root.trace.kind} is {top.site} ({cost})."
     if outside > _MOSTLY:
         return f"No finding, but {elsewhere}. {_SEE_PROFILE} {busiest}"
     return f"Nothing wrong was found. {busiest}"

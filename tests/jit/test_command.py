@@ -1,4 +1,5 @@
 import os
+import resource
 import subprocess
 import time
 
@@ -34,6 +35,15 @@ def test_the_log_goes_when_the_program_ends_even_if_hwprof_was_killed(tmp_path):
     while list(tmp_path.iterdir()):
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+def test_a_log_that_could_not_be_written_gives_no_numbers():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+
+    result = hwprof_json("jit", "--no-trace", "--", need("luajit"), "-e", SPIN, preexec_fn=limit)
+    assert "TMPDIR" in result["verdict"]
+    assert set(result["split"].values()) == {None}
 
 
 def test_a_luajit_without_its_ffi_still_runs():

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import hwprof
+from hwprof.record.perf_session import hardware_metrics
 from tests.support import FIXTURES, hwprof_json, need
 
 
@@ -78,7 +79,19 @@ def test_interpreter_and_runtime_are_told_apart(pypy):
     interpreted = hwprof.jit([program, "--jit", "off", *rest]).split
     assert interpreted["interpreter_pct"] > 80
     assert interpreted["compiled_pct"] == interpreted["compiler_pct"] == 0
-    assert hwprof.jit(pypy("cases", "big_numbers", 3_000_000)).split["runtime_pct"] > 60
+    multiplying = hwprof.jit(pypy("cases", "big_numbers", 3_000_000))
+    assert multiplying.split["runtime_pct"] > 60
+    assert "`hwprof profile`" in multiplying.verdict
+
+
+@pytest.mark.skipif(bool(hardware_metrics()), reason="only the model's stops read the stack")
+def test_long_calls_go_to_the_loop_that_made_them(pypy, line_of, tmp_path):
+    with open(tmp_path / "share", "wb") as printed:
+        result = hwprof.jit(pypy("cases", "long_calls", 10_000), stdout=printed)
+    loop = result.rows("loop_totals")[0]
+    assert loop["line"] == line_of("cases.py", "# multiplies")
+    assert loop["runtime_pct"] == pytest.approx(float((tmp_path / "share").read_text()), abs=20)
+    assert "mostly in what it calls" in result.verdict
 
 
 def test_a_killed_program_is_still_reported():
