@@ -44,6 +44,15 @@ def beside_cachegrind(name, command):
     target(f"{name}: five CPUs twice as fast as Cachegrind's one", figure, theirs >= 2 * ours)
 
 
+def memory():
+    lua = ["lua5.4", FIXTURES / "workloads/lua/fannkuch.lua", 10]
+    one, every = (
+        measure([*HWPROF, "simulate", "--cpu", cpus, "--", *lua])[2] for cpus in ("host", "all")
+    )
+    figure = f"{every:.0f} MB against {one:.0f} MB"
+    target("every CPU in 1.5x the memory of one", figure, every <= 1.5 * one)
+
+
 def main():
     for name, command in PROGRAMS.items():
         model = record(Options(command, model=True), stdout=subprocess.DEVNULL).model
@@ -57,3 +66,4 @@ def main():
                 print(f"       {name} on {cpu}: {rate:.0f}")
         if shutil.which("valgrind"):
             beside_cachegrind(name, command)
+    memory()
