@@ -8,6 +8,7 @@ from functools import cache
 import pytest
 
 from hwprof.analysis.compare import explain, work
+from hwprof.analysis.compare.cause import Case, find_cause
 from hwprof.analysis.compare.report import Report
 from hwprof.api.compare_evidence import gather, measure_stretches, with_equal_paths
 from hwprof.counters.plan import TOPDOWN
@@ -69,6 +70,13 @@ def test_a_wide_copy_is_found_at_its_instruction():
     assert rows["opcodes"][0]["name"] == "op_4"
     assert "xmm" in rows["instructions"][0]["text"] + rows["instructions"][0]["previous"]
     assert cause(wide, wide, (0.16, 0.7)) == "unexplained"
+
+
+def test_ordinary_loads_are_not_taken_for_stalls_in_a_small_difference():
+    old, new = (evidence(need(f"lua5.{n}"), lua("mixed")[1] + " 100") for n in (3, 4))
+    for seconds in (0.2, 0.203), (0.203, 0.2):
+        timed = (replace(each, cpu_seconds=s) for each, s in zip((old, new), seconds, strict=True))
+        assert find_cause(Case(*timed, [], same_work=True)).name != "store-forwarding"
 
 
 @pytest.mark.parametrize(("workload", "part"), [("flips", "conditional"), ("jumps", "indirect")])

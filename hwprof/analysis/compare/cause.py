@@ -112,18 +112,19 @@ def _slot_share(case: Case, name: str) -> float:
 
 
 def _store_forwarding(case: Case) -> Cause | None:
-    if not (case.same_work and case.fast.code and case.slow.code):
+    fast, slow = case.fast, case.slow
+    if not (case.same_work and fast.code and slow.code):
         return None
-    stall = forwarding.new_stall(case.fast.code, case.slow.code, case.slow.user_seconds)
+    stall = forwarding.new_stall(fast.code, fast.user_seconds, slow.code, slow.user_seconds)
     # Most loads are of a word, so some of those are slow in any build.
     needed = _LARGEST_OF_SEVERAL if stall and stall.width > forwarding.WORD else _MOST
     if not stall or stall.seconds < needed * abs(case.difference):
         return None
     return Cause(
         "store-forwarding",
-        f"The slower build spends {stall.seconds / case.slow.cpu_seconds:.0%} of its time at "
+        f"The slower build spends {stall.seconds / slow.cpu_seconds:.0%} of its time at "
         f"{stall.width}-byte loads that closely follow narrower stores, such as "
-        f"`{stall.load.text}` at {stall.load.address:#x}. Copy the fields one by one.",
+        f"`{stall.load.text}` at {stall.load.address:#x}. Load each field as it was stored.",
     )
 
 

@@ -6,7 +6,7 @@ has fewer accesses of that kind. A cache miss fails the first or the last.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ _OFFSET = re.compile(r" ([+-]) (0x[0-9a-f]+|\d+)\]")
 WORD = 8
 _ONLY_READS = ("cmp", "test", "push", "call", "jmp", "notrack", "bt", "div", "idiv", "mul", "imul")
 _STALL_SECONDS = 0.5e-9, 15e-9  # a failed forward takes some 15 cycles, and a DRAM access 300
+# Of the time. In any build, a few of the many loads of a word fit the description by chance.
+_LEAST_SHARE, _LEAST_SHARE_OF_WORDS = 0.03, 0.1
 _SKID, _BLOCKS_BEFORE, _BURSTS_SEARCHED = 3, 4, 8
 
 
@@ -57,26 +59,33 @@ def access_of(instruction: Instruction) -> Access | None:
     return Access(_WIDTHS[found[1]], is_store)
 
 
-def new_stall(fast: HotCode, slow: HotCode, slow_seconds: float) -> Stall | None:
-    """The costliest width of load that stalls in `slow` and not in `fast`."""
-    samples = sum(slow.run.samples.values())
-    if not (samples and fast.blocks):
+def new_stall(
+    fast: HotCode, fast_seconds: float, slow: HotCode, slow_seconds: float
+) -> Stall | None:
+    """The costliest width of load that stalls in `slow`, less what such loads take in `fast`."""
+    if not (fast.run.samples and slow.run.samples and fast.blocks):
         return None
     before, after = _accesses(fast), _accesses(slow)
     growth = max(1, slow.instructions / fast.instructions)
-    suspects = list(_slow_loads(slow, slow_seconds / samples))
-    stalls = []
-    for width in {stall.width for stall, _ in suspects}:
-        alike = [
-            (s, b) for s, b in suspects if s.width == width and _follows_narrower_store(slow, b, s)
-        ]
+    usual, stalls = _suspects(fast, fast_seconds), []
+    for width, alike in _suspects(slow, slow_seconds).items():
         runs = sum(block.executions for _, block in alike)
         widened = after[Access(width, False)] - growth * before[Access(width, False)]
         narrowed = before[Access(width, True)] - after[Access(width, True)]
-        if alike and max(widened, narrowed) >= runs / 2:
+        seconds = sum(s.seconds for s, _ in alike) - sum(s.seconds for s, _ in usual[width])
+        least = _LEAST_SHARE if width > WORD else _LEAST_SHARE_OF_WORDS
+        if max(widened, narrowed) >= runs / 2 and seconds >= least * slow_seconds:
             worst = max((stall for stall, _ in alike), key=lambda stall: stall.seconds)
-            stalls.append(worst._replace(seconds=sum(stall.seconds for stall, _ in alike)))
+            stalls.append(worst._replace(seconds=seconds))
     return max(stalls, key=lambda stall: stall.seconds, default=None)
+
+
+def _suspects(code: HotCode, seconds: float) -> dict[int, list[tuple[Stall, Block]]]:
+    by_width = defaultdict(list)
+    for stall, block in _slow_loads(code, seconds / sum(code.run.samples.values())):
+        if _follows_narrower_store(code, block, stall):
+            by_width[stall.width].append((stall, block))
+    return by_width
 
 
 def _accesses(code: HotCode) -> Counter[Access | None]:
