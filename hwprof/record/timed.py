@@ -215,7 +215,10 @@ def check_status(job: Job, status: int, streams: Streams, seconds: float = 0) ->
         ending = f"was stopped after {job.timeout:g} s"
     else:
         ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    raise RunFailed(f"`{job}` {ending}.", f"Make it succeed first.{_quote(*streams.output())}")
+    remedy = "Make it succeed first."
+    if not os.fstatvfs(streams.stdout.fileno()).f_bavail:
+        remedy = f"Its output goes to {tempfile.gettempdir()}, which is full; set TMPDIR elsewhere."
+    raise RunFailed(f"`{job}` {ending}.", remedy + _quote(*streams.output()))
 
 
 @contextlib.contextmanager

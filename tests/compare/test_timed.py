@@ -88,6 +88,12 @@ def test_failures_show_the_output(script, words):
         shell(script)
 
 
+def test_a_full_temporary_folder_is_named(monkeypatch):
+    monkeypatch.setattr(os, "fstatvfs", lambda fd: os.statvfs_result([0] * 10))
+    with pytest.raises(RunFailed, match="is full; set TMPDIR"):
+        shell("exit 1")
+
+
 def test_a_timeout_ends_the_children_too(tmp_path):
     with pytest.raises(RunFailed, match="stopped after 1 s"):
         shell("sleep 60 & echo $! > pid; wait", cwd=tmp_path, timeout=1)
