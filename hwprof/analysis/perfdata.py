@@ -123,6 +123,11 @@ def _file_notes(files: list[Row], finder: FileFinder) -> list[str]:
 
 def _event_notes(run: Run) -> list[str]:
     notes = []
+    if run.interpreter and not run.stalls:
+        notes.append(
+            "The cost of stalls takes samples of cycles, branch misses by kind and L1-I misses. "
+            "`hwprof profile` records or models them."
+        )
     if len(run.recording.perf.counts) > 1 and run.interpreter:
         notes.append(
             "Totals are sums of sampled periods, too low for events that shared a counter."

@@ -44,7 +44,6 @@ OTHERS = {
     "audit --opcode": (lambda: hwprof.audit(need("lua5.4"), opcode="MOVE"), []),
     "lab peel": (lambda: hwprof.lab_peel(FIXTURES / "lab" / "traces" / "boxed.trace"), []),
     "lab hybrid": (lambda: hwprof.lab_hybrid("sum", [1000], rounds=2), ["Speed-up"]),
-    "lab paths": (lambda: hwprof.lab_paths(lua("fannkuch", 6), **QUIET), []),
 }
 
 
@@ -54,6 +53,13 @@ def test_a_page_has_the_terminals_report_and_its_charts(show, command):
     page = checked(show, make())
     assert page.texts(TITLES) == charts
     assert page.texts("td, pre")
+
+
+def test_paths_are_shown_in_full(show):
+    result = hwprof.lab_paths(lua("fannkuch", 6), **QUIET)
+    longest = max((row["opcodes"] for row in result.rows("paths")[:10]), key=len)
+    assert len(longest) > 42
+    assert longest in checked(show, result).texts("td")
 
 
 def test_pairs_make_a_matrix(show):

@@ -114,5 +114,5 @@ def canvas(height: float, *, wide: bool = False) -> Iterator[Canvas]:
 def label(text: object, most: int = 28) -> str:
     """A user's text, short enough for an axis."""
     whole = printable(str(text))
-    head = most // 4  # paths and opcodes differ most at their ends
+    head = most // 2
     return whole if len(whole) <= most else f"{whole[:head]}…{whole[head + 1 - most :]}"

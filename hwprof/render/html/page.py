@@ -49,7 +49,7 @@ def _render(template: str, result: Result, **values: Any) -> str:
         _templates()
         .get_template(template)
         .render(
-            kind=result.kind.replace("_", " "),
+            kind="report" if result.kind == "perfdata" else result.kind.replace("_", " "),
             subject=_subject(result),
             machine=_machine(result),
             answer=answer,

@@ -1,7 +1,7 @@
 """Whole-run figures with their intervals, then the time lost to stalls."""
 
 from hwprof.render import numbers
-from hwprof.render.document import Column, Document, Grid, Paragraph
+from hwprof.render.document import Column, Document, Grid, Paragraph, filled
 from hwprof.render.views._stalls import lost_time
 from hwprof.result import Result, Row
 
@@ -16,7 +16,7 @@ _COLUMNS = [
 def view(result: Result) -> Document:
     rows = [_written(row) for row in result.rows("metrics") if row["value"] is not None]
     runs = result.timed_runs
-    grid = Grid(f"Over {runs} timed run{'s' * (runs != 1)}", _COLUMNS, rows)
+    grid = Grid(f"Over {runs} timed run{'s' * (runs != 1)}", filled(_COLUMNS, rows), rows)
     return Document([Paragraph(result.verdict, strong=True), grid, *lost_time(result)], "metrics")
 
 

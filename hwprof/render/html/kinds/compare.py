@@ -58,8 +58,9 @@ def _ratios(result: Result) -> Chart:
         span = "" if low is None else f" ({low:+.1f} to {high:+.1f})"
         rows.append(Estimate(name, value, low, high, f"{value:+.1f}%{span}, {row['verdict']}"))
     tolerance = 100 * result.tolerance
+    source = "the program's own figure" if result.figure == "metric" else "timer"
     caption = (
-        f"With {result.confidence:.0%} intervals (timer). "
+        f"Whiskers show {result.confidence:.0%} intervals ({source}). "
         f"The shaded band, ±{tolerance:g}%, counts as the same."
     )
     unit = "% change against A; above 0 is slower"
@@ -103,7 +104,7 @@ def _moved(result: Result, comparison: Row) -> Iterator[Chart]:
         for row in changed[:_MOST_MOVED]
     ]
     if rows:
-        caption = "The change in each one's own time (timer)."
+        caption = "The change in each one's time (timer). An opcode's may include what it called."
         yield bars(
             "Opcodes and functions that moved", caption, rows, "% of A's CPU time", keys=_KEYS
         )
