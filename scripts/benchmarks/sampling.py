@@ -4,6 +4,7 @@ The program times itself, so neither tool's start-up counts. A high rate shows t
 sample, which at the default rate is lost in the noise.
 """
 
+import contextlib
 import os
 import select
 import statistics
@@ -30,19 +31,8 @@ def plain(frequency):
 
 
 def with_perf(frequency):
-    options = [
-        "-q",
-        "-N",
-        "-B",
-        "--no-bpf-event",
-        "-e",
-        "cpu-clock:u",
-        "-F",
-        str(frequency),
-        "-o",
-        "perf.data",
-    ]
-    subprocess.run(["perf", "record", *options, *COMMAND], check=True)
+    record = f"perf record -q -N -B --no-bpf-event -e cpu-clock:u -F {frequency} -o perf.data"
+    subprocess.run([*record.split(), *COMMAND], check=True)
 
 
 def with_hwprof(frequency):
@@ -80,10 +70,7 @@ def compare(frequency):
 
 
 def main():
-    home = os.getcwd()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["REPORT"] = f"{scratch}/seconds"
         for frequency in (DEFAULT_FREQUENCY, 40_000):
             compare(frequency)
-        os.chdir(home)
