@@ -9,6 +9,7 @@ from hwprof.binary.elf import Binary
 from hwprof.binary.names.user_file import names_from_file
 from hwprof.errors import HwprofError
 from tests.binary.references import CROSS, best_loop
+from tests.damage import damaged, fuzzing, randoms
 from tests.vms import SOURCES, build_vm
 
 BUILDS = [
@@ -17,13 +18,9 @@ BUILDS = [
     ("functions", "gcc", "-O2 -g -fno-pie -no-pie"),
     ("switch", f"{CROSS}gcc", "-O2 -g"),
 ]
-WORDS = [
-    *("enum", "{", "}", ",", ";", "=", "(", ")", "#define", "#if", "/*", "*/", "//", "\n", "\\\n"),
-    *("OP_A", "OP_B", "X(", "0", "1", "-1", "0x", "09", "1e9", "<<", "*", "'", '"', "\0", "é", "²"),
-]
 
 
-def damaged(program, random, debug):
+def damaged_elf(program, random, debug):
     """Mostly the starts of sections, where the sizes and offsets are."""
     contents = bytearray(program.read_bytes())
     sections = Binary(program).sections.items()
@@ -38,20 +35,22 @@ def damaged(program, random, debug):
     return contents
 
 
-@given(st.sampled_from(BUILDS), st.randoms(use_true_random=True))
+@fuzzing
+@given(st.sampled_from(BUILDS), randoms)
 def test_damaged_code_and_headers(tmp_path_factory, build, random):
     path = tmp_path_factory.getbasetemp() / "damaged"
-    path.write_bytes(damaged(build_vm(*build), random, debug=False))
+    path.write_bytes(damaged_elf(build_vm(*build), random, debug=False))
     try:
         assert hwprof.audit(path).rows("opcodes")
     except HwprofError as error:
         assert str(path) in str(error)
 
 
-@given(st.sampled_from(BUILDS), st.randoms(use_true_random=True))
+@fuzzing
+@given(st.sampled_from(BUILDS), randoms)
 def test_damaged_debug_information_costs_only_names_and_lines(tmp_path_factory, build, random):
     path = tmp_path_factory.getbasetemp() / "damaged-debug"
-    path.write_bytes(damaged(build_vm(*build), random, debug=True))
+    path.write_bytes(damaged_elf(build_vm(*build), random, debug=True))
     result = hwprof.audit(path, opcode=1)
     assert (len(result.rows("opcodes")), result.table["handlers"]) == (40, 40)
     assert result.rows("disassembly")
@@ -62,15 +61,13 @@ def table():
     return best_loop(build_vm(*BUILDS[0])).table
 
 
-@given(st.booleans(), st.lists(st.tuples(st.floats(0, 1), st.sampled_from(WORDS) | st.text())))
-def test_damaged_names(tmp_path_factory, table, is_header, insertions):
-    plain = "".join(f"{n} NAME{n}\n" for n in range(40))
-    text = (SOURCES / "opcodes.h").read_text() if is_header else plain
-    for place, word in insertions:
-        at = int(place * len(text))
-        text = f"{text[:at]} {word} {text[at:]}"
+@fuzzing
+@given(st.booleans(), randoms)
+def test_damaged_names(tmp_path_factory, table, is_header, random):
+    plain = "".join(f"{n} NAME{n}\n" for n in range(40)).encode()
+    good = (SOURCES / "opcodes.h").read_bytes() if is_header else plain
     path = tmp_path_factory.getbasetemp() / "damaged-names"
-    path.write_text(text)
+    path.write_bytes(damaged(good, random))
     try:
         assert names_from_file(path, table).keys() >= set(range(40))
     except HwprofError as error:
