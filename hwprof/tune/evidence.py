@@ -1,17 +1,16 @@
 """What a profiled run says about a binary: where it is busy, and how often branches miss."""
 
 import subprocess
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from hwprof.analysis.places import places_of
 from hwprof.analysis.run import Run
+from hwprof.binary import tables
 from hwprof.binary.elf import Binary
 from hwprof.binary.entries import Table
-from hwprof.binary.functions import Functions
 from hwprof.binary.loop import map_loop
-from hwprof.binary.tables import find_tables
 from hwprof.errors import HwprofError
 from hwprof.record.live import record
 from hwprof.record.options import Options
@@ -35,7 +34,9 @@ def find_loop(program: Path, workloads: list[Workload], function: str | None) ->
     """The loop that the user named, or else the first that a workload keeps busy."""
     binary = Binary(program)
     if function:
-        own = (table for table in find_tables(binary) if function_of(binary, table) == function)
+        own = (
+            table for table in tables.find_tables(binary) if function_of(binary, table) == function
+        )
         table = next(own, None)
     else:
         table = _busy_table(binary, program, workloads)
@@ -49,11 +50,9 @@ def find_loop(program: Path, workloads: list[Workload], function: str | None) ->
     return Loop(name, [(opcode.number, opcode.name) for opcode in opcodes])
 
 
-def function_of(binary: Binary, table: Table) -> str | None:
-    """Where most handlers are. One that is unreachable can have the next function's address."""
-    found = map(Functions(binary).at, sorted(table.handlers))
-    names = Counter(one.name.removesuffix(".cold") for one in found if one and one.name)
-    return max(names, key=names.__getitem__, default=None)
+def function_of(binary: Binary, table: Table) -> str:
+    """Under PGO, most handlers can be in the function's cold part."""
+    return (tables.function_of(binary, table) or "").removesuffix(".cold")
 
 
 def _busy_table(binary: Binary, program: Path, workloads: list[Workload]) -> Table | None:
@@ -69,8 +68,10 @@ def _busy_table(binary: Binary, program: Path, workloads: list[Workload]) -> Tab
                 "for the library.",
             )
     # Where programs cannot be traced or sampled, the binary alone has to do.
-    tables = (table for table in find_tables(binary) if map_loop(binary, table).is_interpreter)
-    return next(tables, None)
+    loops = (
+        table for table in tables.find_tables(binary) if map_loop(binary, table).is_interpreter
+    )
+    return next(loops, None)
 
 
 def function_shares(program: Path, workloads: list[Workload]) -> dict[str, float]:

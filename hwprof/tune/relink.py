@@ -120,13 +120,14 @@ def _is_thin(archive: bytes) -> bool:
 
 
 def _archives(link: Command) -> Iterator[tuple[Input, Path]]:
-    folders = ["".join(option)[2:] for option in link.options if option[0].startswith("-L")]
+    folders = [link.cwd / "".join(one)[2:] for one in link.options if one[0].startswith("-L")]
+    suffixes = (".a",) if link.has("-static") else (".so", ".a")
     for index, word in enumerate(link.words):
-        names = [word] if word.endswith(".a") else []
-        if word.startswith("-l"):
-            stems = [f"{folder}/lib{word[2:]}" for folder in folders]
-            shared = any((link.cwd / f"{stem}.so").exists() for stem in stems)
-            names = [] if shared and not link.has("-static") else [f"{stem}.a" for stem in stems]
-        found = (link.cwd / name for name in names if (link.cwd / name).is_file())
-        if path := next(found, None):
+        if word.startswith("-l:"):
+            paths = [folder / word[3:] for folder in folders]
+        elif word.startswith("-l"):
+            paths = [folder / f"lib{word[2:]}{suffix}" for folder in folders for suffix in suffixes]
+        else:
+            paths = [link.cwd / word] if word.endswith(".a") else []
+        if (path := next(filter(Path.is_file, paths), None)) and path.suffix == ".a":
             yield Input(index, word, "none"), path

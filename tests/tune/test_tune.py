@@ -145,6 +145,7 @@ TWICE = "{cc} -O1 -fPIC -c src/loop.c -o pic.o && make CC={cc} && strip vm"
         (PGO, "gcc"),
         (PGO_AT_ONCE, "gcc"),
         (TWICE, "gcc"),
+        ("make CC={cc} && {cc} src/main.o -L . -l:libvm.a -o vm", "gcc"),
         ("make CC={cc} CFLAGS='-O2 -flto' AR=gcc-ar", "gcc"),
         ("make CC={cc} CFLAGS='-O2 -g -Wall -Werror'", "clang-14"),
     ],
