@@ -100,7 +100,7 @@ def _results(ops: Iterable[Op]) -> list[Var]:
 def _fresh_names(loop: Trace) -> dict[Var, Var]:
     """Number the body's variables on from the preamble's, as the paper does."""
     results = _results(loop.ops)
-    used = [int(n) for var in [*loop.inputs, *results] for n in re.findall(r"\d+$", var.name)]
+    used = [int(n) for var in [*loop.inputs, *results] for n in re.findall(r"\d{1,9}$", var.name)]
     numbers = count(max(used, default=0) + 1)
     return {var: Var(re.sub(r"\d+$", "", var.name) + str(next(numbers))) for var in results}
 
