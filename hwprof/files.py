@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from hwprof.errors import HwprofError
 
@@ -27,6 +27,20 @@ def read_text(path: StrPath, limit: int = 16 << 20) -> str:
     if len(text) > limit:
         raise HwprofError(f"{path} is over the limit of {limit >> 20} MB.", "Check the path.")
     return text
+
+
+def read_toml(path: StrPath) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        # Text pasted from a web page brings no-break spaces.
+        return tomllib.loads(read_text(path, 1 << 20).replace("\N{NO-BREAK SPACE}", " "))
+    except (ValueError, RecursionError) as error:
+        raise HwprofError(
+            f"{path} is not valid TOML: {error}.",
+            "Write key = \"text\" with straight quotes, or 'text' if it has backslashes. "
+            "Put a # before a title.",
+        ) from None
 
 
 def check_writable(path: StrPath, force: bool) -> None:

@@ -1,14 +1,13 @@
 """Reads and checks users' own CPUs and caches (docs/simulate.md)."""
 
 import re
-import tomllib
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from hwprof.errors import HwprofError
-from hwprof.files import StrPath, read_text
+from hwprof.files import StrPath, read_toml
 from hwprof.model.cpus import Cache, Cpu, Predictor, find_cpu, preset_names
 
 Settings = dict[str, Any]
@@ -34,13 +33,7 @@ _SIZE = re.compile(r"\s*(\d{1,12})\s*(?:([km])i?)?b?\s*", re.IGNORECASE)
 
 def read_cpus(path: StrPath) -> list[Cpu]:
     """Each table of the file is a CPU. A file with the keys of one CPU is named after the file."""
-    try:
-        tables = tomllib.loads(read_text(path, 1 << 20).replace("\N{NO-BREAK SPACE}", " "))
-    except (ValueError, RecursionError) as error:
-        raise HwprofError(
-            f"{path} is not valid TOML: {error}.",
-            'Put text in straight quotes, as in icache = "16K,4,64", and a # before a title.',
-        ) from None
+    tables = read_toml(path)
     if any(_plain(key) in _KEYS for key in tables):
         tables = {Path(path).stem: tables}
     if not tables:

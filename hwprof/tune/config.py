@@ -5,13 +5,12 @@ import os
 import re
 import shlex
 import shutil
-import tomllib
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hwprof.errors import HwprofError
-from hwprof.files import StrPath, read_text
+from hwprof.files import StrPath, read_toml
 from hwprof.record.timed import PLACEHOLDER, Figure, parse_command
 from hwprof.tune.walks import Annealing, HillClimbing
 
@@ -104,15 +103,7 @@ def load_config(path: StrPath) -> Config:
 class _Keys:
     def __init__(self, path: StrPath) -> None:
         self._path = path
-        try:
-            # Text pasted from a web page brings no-break spaces.
-            written = tomllib.loads(read_text(path, limit=1 << 20).replace("\xa0", " "))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise HwprofError(
-                f"{path} is not valid TOML: {error}.",
-                "Write key = \"text\" with straight quotes, or 'text' if it has backslashes.",
-            ) from None
-        self.values = self._known(written, list(_EXAMPLES))
+        self.values = self._known(read_toml(path), list(_EXAMPLES))
 
     def _known(self, written: dict[str, Any], known: list[str]) -> dict[str, Any]:
         values = {}
