@@ -41,6 +41,10 @@ def on_terminal(arguments, columns, **variables):
     return b"".join(chunks).decode().replace("\r\n", "\n")
 
 
+def busiest(result):
+    return max(result.rows("opcodes"), key=lambda row: row["total_pct"] or 0)
+
+
 @pytest.fixture
 def saved(tmp_path):
     awkward_profile().save(tmp_path / "saved")
@@ -64,7 +68,7 @@ def test_a_pipe_gets_plain_text_in_80_columns(saved):
 @pytest.mark.parametrize("columns", [80, 50])
 def test_neither_a_long_name_nor_a_narrow_terminal_cuts_a_number(tmp_path, columns):
     result = copied(profile())
-    row = next(row for row in result.rows("opcodes") if row["address"])
+    row = busiest(result)
     row["name"] = "LONG_" * 30
     result.save(tmp_path / "saved")
     words = on_terminal(["report", tmp_path / "saved"], columns, NO_COLOR="1").split()
@@ -74,7 +78,7 @@ def test_neither_a_long_name_nor_a_narrow_terminal_cuts_a_number(tmp_path, colum
 
 def test_a_long_opcode_name_stays_whole_in_80_columns(tmp_path):
     result = copied(profile())
-    row = next(row for row in result.rows("opcodes") if row["address"])
+    row = busiest(result)
     address = f"{row['address']:#x}"
     assert address in plain_text(result)
     row["name"] = "CALL_NO_KW_METHOD_DESCRIPTOR_NOARGS"
