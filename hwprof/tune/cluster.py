@@ -119,7 +119,7 @@ def _pack(config: Config, build: Build) -> bytes:
     paths = [Path(os.path.normpath(x)) for x in named + [config.folder / x for x in config.ship]]
     inside = (x.relative_to(config.folder) for x in paths if x.is_relative_to(config.folder))
     roots = {f"folder/{x.parts[0]}": config.folder / x.parts[0] for x in inside if x.parts}
-    variant = re.compile(rf"{re.escape(build.binary.name)}-(?:[0-9a-f]{{8}}|original)")
+    variant = re.compile(rf"{re.escape(build.binary.name)}-(?:[0-9a-f]{{8}}|original|symbolic)")
     packed, total = io.BytesIO(), 0
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1, dereference=True) as archive:
         for name, root in {"tree": build.tree, **roots}.items():

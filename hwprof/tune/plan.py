@@ -73,11 +73,12 @@ class Plan:
 
     def for_file(self, source: Path, output: Path) -> "Plan | None":
         """A plan with the `flags` and `layout` of one compilation, if that has any."""
-        if any(_ends_with(source, helper) for helper in self.helper_files):
+        fitting = (end for end in (self.file, *self.helper_files) if _ends_with(source, end))
+        file = max(fitting, key=len, default=None)
+        if file in self.helper_files:
             return replace(self, flags=self.helper_flags, layout=None)
         is_other = any(_ends_with(output, other) for other in self.other_objects)
-        is_loop = _ends_with(source, self.file) and not is_other
-        return self if is_loop and (self.flags or self.layout) else None
+        return self if file and not is_other and (self.flags or self.layout) else None
 
     def check_family(self, family: str) -> None:
         if family != self.family:

@@ -1,6 +1,7 @@
 """The compiler wrapper, in builds that differ from the one that was tuned."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +38,13 @@ def test_the_plan_applies_from_any_folder_and_to_its_file_alone(project):
         assert (made[0][0] != made[1][0]) == changed
         assert made[0][1] == made[1][1]
     assert not list(project.rglob("*hwprof*"))
+
+
+@pytest.mark.parametrize(("loop", "helper"), [("vm.c", "lib/vm.c"), ("lib/vm.c", "vm.c")])
+def test_files_of_one_name_get_their_own_flags(loop, helper):
+    plan = Plan(["gcc"], "gcc", loop, [], ["-O1"], None, [helper], ["-O3"])
+    plans = (plan.for_file(Path("/tree", name), Path("/tree/vm.o")) for name in (loop, helper))
+    assert [one.flags for one in plans] == [["-O1"], ["-O3"]]
 
 
 def test_one_command_may_compile_and_link(project):
