@@ -2,21 +2,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from hwprof import HwprofError
 from hwprof.record.timed import Figure, Job, RunFailed, current_cpu, parse_command, timed_run
-from tests.support import HWPROF
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+from tests.support import HWPROF, wait_until
 
 
 def has_ended(pid):

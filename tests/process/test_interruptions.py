@@ -12,7 +12,7 @@ import pytest
 
 from hwprof.process import procfs
 from tests.programs import denying, habit, x86_only
-from tests.support import HWPROF
+from tests.support import HWPROF, wait_until
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
@@ -38,16 +38,9 @@ def start():
                 os.killpg(hwprof.pid, signal.SIGKILL)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def busy_program_and_tracer(hwprof):
     program_pid, tracer_pid = map(int, hwprof.stderr.readline().split())
-    wait_until(lambda: procfs.thread_cpu_seconds(program_pid) > 0.2)
+    wait_until(lambda: procfs.thread_cpu_seconds(program_pid) > 0.2, seconds=60)
     return program_pid, tracer_pid
 
 
@@ -65,7 +58,7 @@ def test_the_program_runs_on_when_hwprof_is_killed(start, options, victim, denie
     hwprof = start(options, habit("late"), denied)
     program_pid, tracer_pid = busy_program_and_tracer(hwprof)
     os.kill(hwprof.pid if victim == "hwprof" else tracer_pid, signal.SIGKILL)
-    wait_until(lambda: not procfs.status(program_pid).tracer)
+    wait_until(lambda: not procfs.status(program_pid).tracer, seconds=60)
     errors = hwprof.communicate(timeout=60)[1]
     assert "loaded\n" in errors
     assert victim == "hwprof" or "tracer process was killed" in errors
@@ -118,7 +111,7 @@ def test_an_interrupt_reaches_the_program_and_what_was_gathered_is_reported(
     hwprof = start(verb, habit("late"))
     program_pid, _ = busy_program_and_tracer(hwprof)
     send(hwprof.pid, number)
-    wait_until(lambda: not os.path.exists(f"/proc/{program_pid}"))
+    wait_until(lambda: not os.path.exists(f"/proc/{program_pid}"), seconds=60)
     result = json.loads(hwprof.communicate(timeout=60)[0])
     assert hwprof.returncode == 128 + number
     assert result["totals"]["dispatches"] > 1e6
@@ -130,7 +123,7 @@ def test_a_program_that_stopped_itself_stays_stopped_until_hwprof_is_told_to_end
     hwprof = start(options, ["sh", "-c", "echo $$; kill -STOP $$; echo went on"])
     pid = int(hwprof.stderr.readline())
     time.sleep(0.3)
-    wait_until(lambda: procfs.status(pid).state in "tT")
+    wait_until(lambda: procfs.status(pid).state in "tT", seconds=60)
     hwprof.terminate()
     assert hwprof.communicate(timeout=60)[1] == ""
     assert hwprof.returncode == 128 + signal.SIGTERM
