@@ -75,7 +75,7 @@ class _Staged:
         return self._final("final", [*finalists, *search.flags_only[:1]], 1, rounds=16)
 
     def _race_helper_flags(self) -> None:
-        if self._leaders and self._judge.variants.helpers():
+        if self._leaders and self._judge.variants.helpers:
             varied = (replace(self._leaders[0], helper_flags=one) for one in self._helper_catalogue)
             self._race("helpers' flags", varied, _HELPERS, keep=1, rounds=8)
 

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Collection
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from hwprof.errors import HwprofError
@@ -73,6 +73,7 @@ class Variants:
         path = self.build.beside(digest(assembly, helper_flags))
         return self._cache.file(path, partial(self._link, assembly, helper_flags=helper_flags))
 
+    @cached_property
     def helpers(self) -> list[tuple[Compilation, Input]]:
         """The other files in which the workloads spend time, and where each enters the link."""
 
@@ -110,7 +111,7 @@ class Variants:
             return plan
         plan = replace(plan, flags=[*levers.flags, *["-fno-lto"] * self.under_lto])
         if levers.helper_flags:
-            files = [_relative(one.source, tree) for one, _ in self.helpers()]
+            files = [_relative(one.source, tree) for one, _ in self.helpers]
             plan = replace(plan, helper_files=files, helper_flags=list(levers.helper_flags))
         if not levers.rewrites:
             return plan
@@ -138,7 +139,7 @@ class Variants:
             shutil.move(helper.translate("-c", flags, self.family), path)
 
         changes = {}
-        for helper, slot in self.helpers() if flags else ():
+        for helper, slot in self.helpers if flags else ():
             # An archive's members go by name, so the object keeps its own.
             path = self._cache.folder / digest(str(helper.object), flags) / helper.object.name
             code = self._cache.file(path, partial(compile_into, helper))
